@@ -35,7 +35,12 @@ def lesson(page: Page, course: Course, picture: Path) -> None:
         subprocess.run(build, cwd=course.root, check=True)
         page.goto(Path(site, "02_strides.html").as_uri() + "#a-view-is-another-layout")
         page.wait_for_load_state("networkidle")
-        page.screenshot(path=picture)
+        # A section's figure stays hidden until its prediction is answered or skipped.
+        heading = "#a-view-is-another-layout"
+        page.locator(f"{heading} ~ * button", has_text="Skip").first.click()
+        page.locator(f"{heading} ~ * details").first.evaluate("it => it.open = false")
+        page.locator(heading).evaluate("it => it.scrollIntoView()")
+        page.screenshot(path=picture, animations="disabled")
 
 
 def main() -> None:
@@ -46,7 +51,7 @@ def main() -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         for draw in (diagnosis, lesson):
-            page = browser.new_page(viewport={"width": 1280, "height": 930})
+            page = browser.new_page(viewport={"width": 1280, "height": 1080})
             draw(page, course, course.root / "docs" / "pictures" / f"{draw.__name__}.png")
 
 
