@@ -28,24 +28,27 @@ def saved_slots(node: Any) -> list[Slot]:
 def saved_data(node: Any) -> list[Any]:
     """The same, with no test for changes. That test runs operators, which a mode may refuse."""
     raws: list[Any] = []
-    kind: type = type(node)
-    for attribute in _slot_attributes(kind):
-        with suppress(RuntimeError):  # it has been freed
-            raw = getattr(node, attribute)
-            raws += raw if isinstance(raw, tuple) else [raw]
+    for _, raw in _raw_slots(node):
+        raws += raw if isinstance(raw, tuple) else [raw]
     return [it.data for it in raws if it is not None]
 
 
-def _slots(node: Any) -> Iterator[Slot]:
+def _raw_slots(node: Any) -> Iterator[tuple[str, Any]]:
+    """Each slot's name, with torch's record of it, or with None if it has been freed."""
     kind: type = type(node)
     for attribute in _slot_attributes(kind):
-        name = attribute.removeprefix("_raw_saved_")
         try:
             raw = getattr(node, attribute)
         except RuntimeError:
+            raw = None
+        yield attribute.removeprefix("_raw_saved_"), raw
+
+
+def _slots(node: Any) -> Iterator[Slot]:
+    for name, raw in _raw_slots(node):
+        if raw is None:
             yield Slot(name, None)
-            continue
-        if isinstance(raw, tuple):
+        elif isinstance(raw, tuple):
             yield from _listed_slots(node, name, raw)
         elif raw.unpack_hook is not None:
             yield Slot(name, raw.data, raw.unpack_hook)
