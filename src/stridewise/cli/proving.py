@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 from stridewise._text.words import count, plain
-from stridewise.course.catalogue import Course, Exercise, load_course
+from stridewise.course.catalogue import Course, Exercise, course_root
 from stridewise.course.commands import command, shown_path
 from stridewise.course.errors import CourseError
 from stridewise.course.files import keep_copy, write_atomically
@@ -14,7 +14,7 @@ _THOROUGHNESS = 10  # right answers get this many times the generated inputs tha
 
 
 def prove(pack: Path) -> int:
-    course = Course(load_course().root, [pack])
+    course = Course(course_root(), [pack])
     exercises = [it for it in course.exercises.values() if it.lesson.is_private]
     failed = 0
     for exercise in exercises:

@@ -10,7 +10,7 @@ from pathlib import Path
 from stridewise._text.words import count, plain
 from stridewise._text.wrapping import WIDTH, terminal_width
 from stridewise.cli.terminal import painted_report
-from stridewise.course.catalogue import Course, load_course
+from stridewise.course.catalogue import Course, course_root
 from stridewise.course.errors import CourseError
 from stridewise.course.workspace import Workspace
 from stridewise.marking import gradebook, gradescope
@@ -39,7 +39,7 @@ class Options:
 
 
 def grade(folders: list[Path], options: Options) -> int:
-    course = Course(load_course().root, options.packs)
+    course = Course(course_root(), options.packs)
     assignment = Assignment.of(course, options.only, options.assignment)
     own = None if folders else Workspace.around(Path.cwd(), course)
     names = [str(own.root)] if own else _expanded(folders)

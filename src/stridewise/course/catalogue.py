@@ -146,9 +146,13 @@ class Course:
 
 @cache
 def load_course() -> Course:
+    return Course(course_root())
+
+
+def course_root() -> Path:
     """A wheel carries the course inside the package; a checkout has it at the top."""
     package = Path(__file__).resolve().parents[1]
     for root in (package / "_course", package.parents[1]):
         if (root / "lessons").is_dir():
-            return Course(root)
+            return root
     raise CourseError(f"The lessons are missing from {package}. Install stridewise again.")
