@@ -1,6 +1,5 @@
 """A fault of the grader, or of the disk, is never put down to the learner."""
 
-import csv
 import json
 import os
 import shutil
@@ -10,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 from commands import own_copy_with, run_module, save
+from submissions import table
 
 from stridewise.course.catalogue import Course
 from stridewise.grading.supervisor import Grader
@@ -60,7 +60,7 @@ def test_a_missing_private_name_fails_nobody(workspace, tmp_path, name):
     paths = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     done = run_module("stridewise", "grade", "--json", "--csv", "grades.csv", PYTHONPATH=paths)
     statuses = {it["exercise"]: it["status"] for it in map(json.loads, done.stdout.splitlines())}
-    [row] = csv.DictReader((workspace.root / "grades.csv").open(encoding="utf-8-sig"))
+    [row] = table(workspace.root / "grades.csv")
     assert statuses["own_copy"] == row["own_copy"] == "error" and done.returncode == 2
     assert (row["failed"], row["error"]) == ("0", "1")
     assert workspace.standings()["own_copy"] == "solved"

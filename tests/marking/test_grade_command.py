@@ -1,9 +1,9 @@
-import csv
 import json
 import os
 
 import pytest
 from commands import make_workspace, own_copy_with, save
+from submissions import table
 
 
 def test_grade_json_covers_every_exercise_and_writes_nothing(run, workspace, course):
@@ -50,8 +50,7 @@ def test_a_class_is_graded_into_a_table(run, workspace, course):
     before = listing(handed_in), listing(formula.root)
 
     said = run("grade", "in/*", "=1+1", "--csv", "grades.csv", "--jobs", 2, status=1)
-    with (workspace.root / "grades.csv").open(encoding="utf-8-sig", newline="") as file:
-        broken, good, bad = csv.DictReader(file)
+    broken, good, bad = table(workspace.root / "grades.csv")
     assert "no exercises folder" in broken["problem"] and broken["solved"] == "0"
     assert good["workspace"] == f"in{os.sep}ada é" and good["total"] == str(len(course.exercises))
     assert (good["solved"], good["own_copy"], good["centred"]) == ("1", "solved", "failed")
