@@ -7,6 +7,7 @@ import torch
 
 import stridewise as sw
 from stridewise._torch.profiler import stop_recording_allocations
+from stridewise.profiling.allocations import AllocatingLine, Allocations
 
 
 def test_views_allocate_nothing():
@@ -116,3 +117,10 @@ def test_a_long_loop_is_counted_exactly_and_recorded_in_short_pieces(monkeypatch
 def test_nesting_is_refused():
     with sw.allocations(), pytest.raises(RuntimeError, match="already running"), sw.allocations():
         pass
+
+
+def test_lines_of_about_one_size_are_shown_in_the_order_of_the_code():
+    sizes = {9: 2**22, 2: 2**21 + 64, 1: 2**21}
+    lines = [AllocatingLine("a.py", lineno, "", nbytes, True) for lineno, nbytes in sizes.items()]
+    places = [row[1] for row in Allocations(lines=lines).lines_table().rows]
+    assert places == ["a.py:9", "a.py:1", "a.py:2"]

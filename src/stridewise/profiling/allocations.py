@@ -37,7 +37,7 @@ class Allocations:
                 line.place,
                 line.code + ("  (NumPy or Python)" if line.in_python else ""),
             ]
-            for line in self.lines[:_MOST_LINES_SHOWN]
+            for line in sorted(self.lines, key=_order_shown)[:_MOST_LINES_SHOWN]
         ]
         if hidden := len(self.lines) - len(rows):
             rows.append([f"and {hidden} more", "", ""])
@@ -55,6 +55,11 @@ class Allocations:
         return (
             f"Allocated {total} in all, at most {peak} at once.\n{table(self.lines_table().rows)}"
         )
+
+
+def _order_shown(line: AllocatingLine) -> tuple[int, int]:
+    """Lines that show the same approximate size must not change places from run to run."""
+    return (-_two_digits(line.nbytes), line.lineno) if line.in_python else (-line.nbytes, 0)
 
 
 def _two_digits(nbytes: int) -> int:
