@@ -1,6 +1,7 @@
 """Ordinary habits do not turn a right answer into a wrong one."""
 
 import ast
+import re
 
 import pytest
 from commands import own_copy_with, save
@@ -64,3 +65,13 @@ def test_a_slow_answer_is_told_that_it_is_slow(workspace, course, monkeypatch):
     with Grader(course) as grader:
         verdict = grader.grade(course.exercises["own_copy"], path.read_bytes(), path)
     assert "too slow" in verdict.headline and "failed none" in verdict.idea
+
+
+def test_checks_import_only_what_a_teachers_pack_may_import(course):
+    public = {"stridewise", *(f"stridewise.checks{it}" for it in ("", ".streams", ".peaks"))}
+    public.add("stridewise.checks.overlap")
+    for exercise in course.exercises.values():
+        imported = re.findall(
+            r"^ *from (stridewise\S*)", exercise.checks_path.read_text("utf-8"), re.M
+        )
+        assert set(imported) <= public, exercise.id

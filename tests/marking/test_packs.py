@@ -3,7 +3,10 @@
 import shutil
 
 import pytest
+import torch
 from submissions import COPY, folder, right, table
+
+from stridewise.grading.check_files import load_checks
 
 STARTER = "exercises/homework_1/even_rows.py"
 CHECKS = "tests/grading/homework_1/test_even_rows.py"
@@ -71,3 +74,13 @@ def test_a_folder_that_is_no_pack_is_named(run, pack):
     assert "is not a pack" in run("grade", ".", "--with", pack / "exercises", status=2)
     (pack / CHECKS).unlink()
     assert "test_even_rows.py is missing" in run("prove", pack, status=2)
+
+
+def test_a_pack_that_uses_a_renamed_assertion_still_loads(tmp_path):
+    (path := tmp_path / "test_old.py").write_text(
+        "from stridewise.checks import assert_peak_at_most\n"
+        "def test_peak(answer):\n    with assert_peak_at_most(100): answer()"
+    )
+    [check] = load_checks(path).checks
+    with pytest.raises(AssertionError, match="held 400 bytes at one time"):
+        check.function(lambda: torch.empty(100))

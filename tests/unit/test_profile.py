@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import stridewise as sw
 from stridewise.testing import assert_allocates_at_most, assert_no_growth, assert_peak_at_most
+from stridewise.trace.ids import CPU
 
 MIB = 2**20
 PLACES = {
@@ -268,7 +269,7 @@ def test_growth_on_another_device_is_reported():
     kept = []
     with sw.simulate_cuda():
         found = run_steps(lambda _: kept.append(torch.ones(64, device="cuda").cpu()))
-    assert [(row.nbytes, row.device) for row in found.growth] == [(256, "the CPU")]
+    assert [(row.nbytes, row.device) for row in found.growth] == [(256, CPU)]
 
 
 def test_a_full_cache_and_batches_of_many_sizes_are_not_growth():
@@ -363,3 +364,14 @@ def test_a_real_graph_that_is_alive_does_not_disturb_fake_tensors():
     with FakeTensorMode(), sw.profile() as found:
         torch.ones(2**20)
     assert found.peak_bytes >= 4 * 2**20 and graph.grad_fn
+
+
+def test_a_profile_and_a_simulation_may_be_entered_in_either_order():
+    def at_peak(*blocks):
+        with ExitStack() as stack:
+            entered = [stack.enter_context(it) for it in blocks]
+            nn.Linear(512, 512).cuda()(torch.ones(64, 512, device="cuda")).sum().backward()
+        return next(it.at_peak for it in entered if hasattr(it, "at_peak"))
+
+    inside = at_peak(sw.simulate_cuda("1GiB"), sw.profile("cuda"))
+    assert inside and inside == at_peak(sw.profile("cuda"), sw.simulate_cuda("1GiB"))

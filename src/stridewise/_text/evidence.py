@@ -25,6 +25,11 @@ class Table:
     """Aligned columns, such as a place and its line of code."""
 
     rows: Sequence[Sequence[str]]
+    headings: Sequence[str] = ()
+
+
+class Markup(str):
+    """A table's cell that is HTML already, such as a link."""
 
 
 @dataclass(frozen=True)
@@ -69,17 +74,24 @@ def evidence_of(error: AssertionError) -> Evidence:
 def _unwrapped(part: Part) -> str:
     if isinstance(part, Paragraph):
         return part.text
-    return table(part.rows) if isinstance(part, Table) else indent(part.text, "  ")
+    if isinstance(part, Drawing):
+        return indent(part.text, "  ")
+    rows = [part.headings, *part.rows] if part.headings else part.rows
+    return table([[plain(cell) for cell in row] for row in rows])
 
 
-def as_text(parts: Iterable[Part], width: int) -> list[str]:
-    """One indented piece of text for each part, for a terminal."""
-    return [
-        wrapping.prose(plain(part.text), width, "  ")
-        if isinstance(part, Paragraph)
-        else wrapping.figure(indent(plain(_unwrapped(part)), "  "), width)
-        for part in parts
-    ]
+def as_text(parts: Iterable[Part], width: int | None = None) -> str:
+    """With a `width`, it is a diagnosis: indented below a title, and fitted to the terminal."""
+    text = ""
+    for part in parts:
+        words = plain(_unwrapped(part))
+        if isinstance(part, Paragraph):
+            text += "\n\n" + wrapping.prose(words, width or wrapping.WIDTH, "  " if width else "")
+        elif width:
+            text += "\n\n" + wrapping.figure(indent(words, "  "), width)
+        else:
+            text += "\n" + words
+    return text.lstrip("\n")
 
 
 def as_html(parts: Iterable[Part]) -> str:
@@ -89,15 +101,25 @@ def as_html(parts: Iterable[Part]) -> str:
     pieces = []
     for part in parts:
         if isinstance(part, Paragraph):
-            pieces.append(f"<p>{escape(plain(part.text))}</p>")
+            pieces.append(f"<p>{as_markup(part.text)}</p>")
         elif isinstance(part, Drawing) and part.svg:
             source = f"data:image/svg+xml,{quote(part.svg, errors='replace')}"
-            pieces.append(
-                f'<img src="{source}" alt="{escape(plain(part.text))}" style="background: #fff">'
-            )
+            alt = as_markup(part.text)
+            pieces.append(f'<img src="{source}" alt="{alt}" style="background: #fff">')
+        elif isinstance(part, Table) and part.headings:
+            rows = [_html_row("th", part.headings), *(_html_row("td", it) for it in part.rows)]
+            pieces.append(f"<table>{''.join(rows)}</table>" if part.rows else "")
         else:
-            pieces.append(f"<pre>{escape(plain(_unwrapped(part)))}</pre>")
+            pieces.append(f"<pre>{as_markup(_unwrapped(part))}</pre>")
     return "\n".join(pieces)
+
+
+def as_markup(words: str) -> str:
+    return words if isinstance(words, Markup) else escape(plain(words))
+
+
+def _html_row(tag: str, cells: Sequence[str]) -> str:
+    return f"<tr>{''.join(f'<{tag}>{as_markup(it)}</{tag}>' for it in cells)}</tr>\n"
 
 
 def as_json(parts: Iterable[Part]) -> list[tuple[str, dict[str, Any]]]:

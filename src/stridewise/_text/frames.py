@@ -4,19 +4,23 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
 from inspect import CO_OPTIMIZED
 from pathlib import Path
 from types import FrameType
+from typing import TypeVar
 
 from stridewise._text.words import plain
+
+Entry = TypeVar("Entry")
 
 _LIBRARIES = frozenset({"torch", "numpy", "stridewise", "sympy"})
 # Where a module of it really is. Under Homebrew, sysconfig names another path, through a symlink.
 _STANDARD_LIBRARY = f"{Path(linecache.getline.__code__.co_filename).parent}{os.sep}"
-_library_files: set[str] = set()  # the simulator looks for a line at every operation
+_authors: dict[str, "Author"] = {}  # the simulator looks for a line at every operation
 _NOTEBOOK_CELL = re.compile(r"ipykernel_\d+|<ipython-input")
 
 _FOREIGN = " <shown as "
@@ -50,38 +54,41 @@ class SourceLine:
         return f"{plain(Path(self.filename).name)}:{self.lineno}"
 
 
-def is_users(frame: FrameType) -> bool:
+class Author(Enum):
+    TORCH = auto()  # or NumPy, Python itself, or we
+    PACKAGE = auto()  # another package that the user installed
+    CHECK = auto()  # of an exercise
+    USER = auto()
+
+
+def author_of_file(filename: str, is_torch: bool) -> Author:
+    if is_torch:
+        return Author.TORCH
+    if _FOREIGN in filename:
+        return Author.CHECK
+    return Author.PACKAGE if is_installed(filename) else Author.USER
+
+
+def author_of(frame: FrameType) -> Author:
     filename = frame.f_code.co_filename
-    if not _is_library(frame.f_globals.get("__name__") or "", filename):
-        return True
-    if filename[:1] != "<":  # generated code of any module may have such a name
-        _library_files.add(filename)
-    return False
+    if (author := _authors.get(filename)) is None:
+        is_torch = _is_library(frame.f_globals.get("__name__") or "", filename)
+        author = author_of_file(filename, is_torch)
+        if filename[:1] != "<":  # generated code of any module may have such a name
+            _authors[filename] = author
+    return author
 
 
-@cache
+def is_users(frame: FrameType) -> bool:
+    """Whether the user wrote it or chose it, as against torch, NumPy, Python and us."""
+    return author_of(frame) is not Author.TORCH
+
+
 def _is_library(module: str, filename: str) -> bool:
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names:  # a user's file may have such a name too
         return filename.startswith((_STANDARD_LIBRARY, "<"))
     return package in _LIBRARIES or package.startswith("namedtuple_")  # a NamedTuple's __new__
-
-
-def users_frame() -> FrameType | None:
-    """The innermost running frame that is not torch's, NumPy's, Python's or ours."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (frame.f_code.co_filename in _library_files or not is_users(frame)):
-        frame = frame.f_back
-    return frame
-
-
-def running_frames() -> Iterator[FrameType]:
-    """Innermost first, without ours."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if not (frame.f_globals.get("__name__") or "").startswith("stridewise."):
-            yield frame
-        frame = frame.f_back
 
 
 @cache
@@ -90,45 +97,54 @@ def is_installed(filename: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(filename).parts)
 
 
-def own_frame() -> FrameType | None:
-    """The innermost running frame that is in no library at all."""
-    frames = (it for it in running_frames() if not is_installed(it.f_code.co_filename))
-    return next((it for it in frames if is_users(it) and it.f_code.co_filename[:1] != "<"), None)
+def users_line(stack: Iterable[Entry], author: Callable[[Entry], Author]) -> Entry | None:
+    """The innermost entry that the user wrote, or else the innermost that is not torch's.
 
-
-_IS_OWN: dict[str, bool | None] = {}  # by filename; None if it is no user's at all
-
-
-def own_line(thread: int) -> tuple[str, int]:
-    """The innermost line that the user wrote, or else the innermost in a package of theirs.
-
-    A GPU's backward runs in a thread with no such line. Then `thread` is the one that waits for it.
+    This is "the user's line" in every report, for a running program and for a recorded stack.
     """
-    frame: FrameType | None = sys._getframe(1)
-    return _own_line_from(frame) or _own_line_from(sys._current_frames().get(thread)) or ("", 0)
+    entries, nearest = iter(stack), None
+    for entry in entries:
+        if (who := author(entry)) is Author.USER:
+            if nearest and author(nearest) is Author.CHECK:
+                # With no check further out, this entry only started the check.
+                return entry if Author.CHECK in map(author, entries) else nearest
+            return entry
+        if nearest is None and who is not Author.TORCH:
+            nearest = entry
+    return nearest
 
 
-def _own_line_from(frame: FrameType | None) -> tuple[str, int] | None:
-    installed = None
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
-        filename = frame.f_code.co_filename
-        if filename not in _IS_OWN or filename[:1] == "<":
-            is_borrowed = is_installed(filename) or _FOREIGN in filename
-            _IS_OWN[filename] = not is_borrowed if is_users(frame) else None
-        if is_own := _IS_OWN[filename]:
-            if installed and _FOREIGN in installed[0] and not _is_inside_foreign_code(frame):
-                return installed  # this frame only started the foreign code
-            return filename, frame.f_lineno
-        if is_own is not None and installed is None:
-            installed = filename, frame.f_lineno
+        yield frame
         frame = frame.f_back
-    return installed
 
 
-def _is_inside_foreign_code(frame: FrameType | None) -> bool:
-    while frame is not None and _FOREIGN not in frame.f_code.co_filename:
+def users_frame(thread: int | None = None) -> FrameType | None:
+    """A GPU's backward runs in a thread with no such frame. Then `thread` is the one that waits."""
+    frame = users_line(frames_from(sys._getframe(1)), author_of)
+    if frame is None and thread is not None:
+        return users_line(frames_from(sys._current_frames().get(thread)), author_of)
+    return frame
+
+
+def own_line(thread: int | None = None) -> tuple[str, int]:
+    frame = users_frame(thread)
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
+def calling_frame() -> FrameType:
+    """The frame that called torch or us. It may be in a package, below the user's line."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and author_of(frame) is Author.TORCH:
         frame = frame.f_back
-    return frame is not None
+    return frame
+
+
+def running_frames() -> Iterator[FrameType]:
+    """Innermost first, without ours."""
+    frames = frames_from(sys._getframe(1))
+    return (it for it in frames if not str(it.f_globals.get("__name__")).startswith("stridewise."))
 
 
 def variables_of(frame: FrameType) -> dict[str, object]:

@@ -1,13 +1,11 @@
 """The autograd engine."""
 
-import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import torch
 
-from stridewise._text.frames import variables_of
 from stridewise._torch.lookup import SIMULATOR, needed_by
 
 
@@ -54,11 +52,6 @@ def node_of(tensor: torch.Tensor) -> Any:
         return tensor.grad_fn
     except RuntimeError:
         return None if tensor._base is None else tensor._base.grad_fn
-
-
-def keywords_of_the_module_call() -> Any:
-    """Call it from a global forward pre-hook."""
-    return variables_of(sys._getframe(2)).get("kwargs", {})
 
 
 def is_called_by_the_engine(innermost: FrameType | None) -> bool:

@@ -192,3 +192,8 @@ def replacing_cuda_autocast(kernels: dict[str, Callable[..., Any]]) -> Callable[
 @needed_by("allocations()")
 def function_modes() -> list[Any]:
     return list(torch.overrides._get_current_function_mode_stack())
+
+
+def dispatch_modes() -> list[Any]:
+    stack = look_up("torch.utils._python_dispatch._get_current_dispatch_mode_stack", "profile()")
+    return list(stack())

@@ -1,11 +1,13 @@
 """Everything that a file of checks imports. `docs/authoring.md` says how to write one."""
 
-from stridewise._text.evidence import Table
+from stridewise._text.evidence import EvidenceError, Table, opening
+from stridewise._text.words import count, dtype_name, size
+from stridewise._torch.dispatch import TorchDispatchMode
 from stridewise.checks.budgets import (
     SLACK,
     allocations,
     assert_allocates_at_most,
-    assert_peak_at_most,
+    assert_holds_at_most,
 )
 from stridewise.checks.cases import (
     as_x,
@@ -33,6 +35,7 @@ from stridewise.checks.results import (
     fail,
 )
 from stridewise.course.rules import Rule
+from stridewise.profiling.report import about_growth, lines_table
 from stridewise.testing import assert_freed, assert_independent, assert_shares
 
 __all__ = [
@@ -41,17 +44,20 @@ __all__ = [
     "INTEGERS",
     "REALS",
     "SLACK",
+    "EvidenceError",
     "Rule",
     "Table",
+    "TorchDispatchMode",
+    "about_growth",
     "allocations",
     "as_x",
     "assert_alias",
     "assert_allocates_at_most",
     "assert_freed",
+    "assert_holds_at_most",
     "assert_in_place",
     "assert_independent",
     "assert_items",
-    "assert_peak_at_most",
     "assert_raises",
     "assert_shares",
     "assert_tensor",
@@ -59,6 +65,8 @@ __all__ = [
     "assert_unchanged",
     "assert_values",
     "call_for_its_effect",
+    "count",
+    "dtype_name",
     "every_large_layout",
     "every_layout",
     "every_writable_layout",
@@ -66,9 +74,12 @@ __all__ = [
     "for_each",
     "generator",
     "layouts",
+    "lines_table",
     "nothing_else_changes",
     "numbered",
+    "opening",
     "rests_on",
+    "size",
     "symptom",
     "tensors",
 ]

@@ -50,7 +50,7 @@ def assert_allocates_at_most(nbytes: int) -> Iterator[None]:
 
 
 @contextmanager
-def assert_peak_at_most(nbytes: int) -> Iterator[None]:
+def assert_holds_at_most(nbytes: int) -> Iterator[None]:
     """A limit on what is alive at once, for statements that allow small temporaries in a loop."""
     with allocations() as made:
         yield

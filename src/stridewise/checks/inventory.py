@@ -1,12 +1,10 @@
 """Everything in some tensors, containers, modules and optimizers, to tell later what changed."""
 
-import dataclasses
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from functools import cache
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +17,7 @@ from stridewise.checks.results import drawing
 from stridewise.course.rules import BrokenRuleError, Rule
 from stridewise.memory.pieces import is_array, is_plain
 from stridewise.memory.state import State
+from stridewise.memory.walk import Position, known_parts
 
 SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype, torch.Size)
 
@@ -40,29 +39,27 @@ def _visit(path: str, thing: object, ancestors: tuple[int, ...], found: dict[str
 
 
 def _parts(thing: Any) -> Iterator[tuple[str, object]]:
+    is_indexed = isinstance(thing, Mapping | list | tuple | deque)
+    members = module_members(thing) if isinstance(thing, torch.nn.Module) else {}
+    parts = [] if isinstance(thing, Set) else list(known_parts(thing) or ())
+    if members:  # the module's own settings first, because they give the simpler diagnosis
+        parts.sort(key=lambda pair: pair[0] in members)
+    for position, (key, part) in enumerate(parts):
+        if is_indexed and not isinstance(thing, Mapping):
+            yield f"[{position}]", part
+        elif is_indexed:
+            yield f"[{key if isinstance(key, SCALARS) else Position(position)!r}]", part
+        elif key == "state" and isinstance(thing, torch.optim.Optimizer):
+            yield from ((f".state{suffix}", state) for suffix, state in _parts(part))
+        elif key in members or not key.startswith("_"):
+            yield f".{key}", part
     if isinstance(thing, torch.Tensor):
         if thing.is_leaf and (thing.requires_grad or thing.grad is not None):
             yield ".grad", thing.grad
         if hooks := hook_count(thing):
             yield "'s hook count", hooks
-    elif isinstance(thing, Mapping):
-        for position, (key, value) in enumerate(thing.items()):
-            yield f"[{key!r}]" if isinstance(key, SCALARS) else f"[<key {position}>]", value
-    elif isinstance(thing, list | tuple | deque):
-        yield from ((f"[{position}]", item) for position, item in enumerate(thing))
-    elif isinstance(thing, torch.nn.Module):
-        yield from ((f".{name}", it) for name, it in vars(thing).items() if name[0] != "_")
-        yield from ((f".{name}", it) for name, it in module_members(thing).items())
+    elif isinstance(thing, torch.nn.Module | torch.optim.Optimizer):
         yield "'s hook count", hook_count(thing)
-    elif isinstance(thing, torch.optim.Optimizer):
-        yield ".param_groups", thing.param_groups
-        params = (param for group in thing.param_groups for param in group["params"])
-        for number, param in enumerate(params):  # numbered as in its state_dict()
-            if state := thing.state.get(param):
-                yield f".state[{number}]", state
-        yield "'s hook count", hook_count(thing)
-    elif isinstance(thing, SimpleNamespace) or dataclasses.is_dataclass(type(thing)):
-        yield from ((f".{name}", it) for name, it in vars(thing).items() if name[0] != "_")
 
 
 def is_under(path: str, patterns: Sequence[str]) -> bool:
@@ -158,7 +155,8 @@ def _summary(thing: object) -> str:
         keys = [repr(key) for key in thing if isinstance(key, SCALARS)]
         return f"a dict with the keys {listing(keys)}" if keys else f"a dict of {len(thing)} items"
     if isinstance(thing, list | tuple | deque | set):
-        return f"a {type(thing).__name__} of {count(len(thing), 'item')}"
+        kind = "list" if isinstance(thing, list) else type(thing).__name__
+        return f"a {kind} of {count(len(thing), 'item')}"
     if isinstance(thing, np.ndarray):
         return "a writable array" if thing.flags.writeable else "a read-only array"
     return "a tensor" if isinstance(thing, torch.Tensor) else f"a {type(thing).__name__}"

@@ -11,13 +11,12 @@ from typing import Any
 
 import torch
 
-from stridewise._text.frames import SourceLine, users_frame
+from stridewise._text.frames import SourceLine, own_line
 from stridewise._text.words import element
-from stridewise._torch.dispatch import TorchDispatchMode
-from stridewise._torch.modes import schema_of
 from stridewise.checks.results import fail
 from stridewise.memory import solver
 from stridewise.memory.placement import locate
+from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher, tensors_in
 
 __all__ = ["assert_no_overlapping_write"]
 
@@ -50,28 +49,24 @@ def assert_no_overlapping_write(*, only_self_overlap: bool = False) -> Iterator[
         fail(found.sentence, **found.drawn)
 
 
-class _Watcher(TorchDispatchMode):
+class _Watcher(Watcher):
     found: _OverlappingWrite | None = None  # kept here, in case the answer catches the exception
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if found := _judge(func, args, kwargs):
+    def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        if operator.written and (found := _judge(func, operator, args, kwargs)):
             self.found = self.found or found
             raise _StoppedError
         return func(*args, **kwargs)
 
 
-def _judge(
-    operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> _OverlappingWrite | None:
-    schema = schema_of(operator)
-    if not schema.is_mutable or torch.Tag.inplace_view in operator.tags:
+def _judge(func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> _OverlappingWrite | None:
+    if torch.Tag.inplace_view in func.tags:
         return None
-    name = schema.name.partition("::")[2]
-    elementwise = name == "copy_" or torch.Tag.pointwise in operator.tags
-    outputs, inputs = _written_and_read(schema, args, kwargs)
+    name = operator.name
+    elementwise = name == "copy_" or torch.Tag.pointwise in func.tags
+    given = (*enumerate(args), *kwargs.items())
+    outputs = tensors_in(operator.written_arguments(args, kwargs))
+    inputs = tensors_in([value for key, value in given if key not in operator.written])
     for written in outputs:
         cells = locate(written).elements
         if name not in _FILLS and (pair := solver.self_collision(cells)):
@@ -93,19 +88,6 @@ def _judge(
     return None
 
 
-def _written_and_read(
-    schema: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-    written: list[torch.Tensor] = []
-    read: list[torch.Tensor] = []
-    for position, argument in enumerate(schema.arguments):
-        value = args[position] if position < len(args) else kwargs.get(argument.name)
-        items = value if isinstance(value, list | tuple) else [value]
-        side = written if argument.alias_info and argument.alias_info.is_write else read
-        side.extend(item for item in items if isinstance(item, torch.Tensor))
-    return written, read
-
-
 def _same_elements(a: torch.Tensor, b: torch.Tensor) -> bool:
     """As in `x += x`, where each cell is read only by the index that writes it."""
     if (a.data_ptr(), a.dtype, a.shape) != (b.data_ptr(), b.dtype, b.shape):
@@ -114,7 +96,4 @@ def _same_elements(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _culprit(operator_name: str) -> str:
-    frame = users_frame()
-    if frame is None:
-        return operator_name
-    return f"The {operator_name} at {SourceLine.at(frame.f_code.co_filename, frame.f_lineno).place}"
+    return f"The {operator_name} at {SourceLine.at(*own_line()).place}"

@@ -10,7 +10,7 @@ from stridewise._text.words import size
 from stridewise._torch.process import import_compiler
 from stridewise.checks.budgets import printing_little
 from stridewise.memory.walk import walk
-from stridewise.profiling.profile import profiling
+from stridewise.profiling.profile import device_named, profiling
 from stridewise.profiling.report import Profile, kinds_table, lines_table
 
 __all__ = ["assert_fits_in", "peak_of"]
@@ -22,7 +22,7 @@ def peak_of(*given: object, device: str | None = None) -> AbstractContextManager
     """`given` holds the older tensors that count: a model, an optimizer, a batch. No others do."""
     tensors = [it.array for it in walk({"given": given}) if isinstance(it.array, torch.Tensor)]
     optimizers = [it for it in given if isinstance(it, torch.optim.Optimizer)]
-    return profiling(device, [*tensors, *optimizers])
+    return profiling(device_named(device) if device else None, [*tensors, *optimizers])
 
 
 def assert_fits_in(

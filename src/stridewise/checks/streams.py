@@ -15,6 +15,7 @@ from stridewise._torch.process import import_compiler
 from stridewise.checks import timeline_excerpts
 from stridewise.course.rules import BrokenRuleError, Rule
 from stridewise.cuda.adapter import active
+from stridewise.cuda.adapter.refusals import NotSimulatedError
 from stridewise.cuda.adapter.simulation import Simulation, simulate_cuda
 from stridewise.cuda.adapter.streams import hold_stream, stream_names
 from stridewise.cuda.adapter.transfers import BLOCKING_COPY, THROUGH_A_TEMPORARY
@@ -23,6 +24,7 @@ from stridewise.figures import timeline_drawing
 
 __all__ = [
     "THROUGH_A_TEMPORARY",
+    "NotSimulatedError",
     "assert_host_not_blocked",
     "assert_no_race",
     "busy",

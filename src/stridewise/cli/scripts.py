@@ -4,9 +4,7 @@ import runpy
 import sys
 import threading
 import traceback
-import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,7 +37,9 @@ def run(
     sys.path.insert(0, str(script.resolve().parent))
     path, started = str(script.absolute()), None
     try:
-        with context as started, _stopping_after(steps):
+        with context as started:
+            profile: Any = started[1] if isinstance(started, tuple) else started
+            stop_after(steps, profile._source)
             return started, _run_to_the_end(path)
     except _EnoughSteps:
         return started, Ending(0, f"in the first {count(steps or 0, 'step')}")
@@ -65,27 +65,15 @@ def _run_to_the_end(path: str) -> Ending:
     return _FINISHED
 
 
-@contextmanager
-def _stopping_after(steps: int | None) -> Iterator[None]:
-    """With several optimizers, it stops when each has had its steps, or when one goes past them."""
-    from torch.optim.optimizer import register_optimizer_step_post_hook
-
-    from stridewise._text.frames import running_frames
+def stop_after(steps: int | None, tracker: Any) -> None:
     from stridewise._torch.engine import after_backward, is_in_backward
 
-    taken: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+    def after_step() -> None:
+        taken = tracker.steps_of.values()
+        if steps and (min(taken) >= steps or max(taken) > steps):
+            after_backward(_stop) if is_in_backward() else _stop()
 
-    def count_step(optimizer: Any, *_: object) -> None:
-        step = sys._getframe(1).f_code
-        if sum(it.f_code is step for it in running_frames()) == 1:  # one step can call another
-            taken[optimizer] = taken.get(optimizer, 0) + 1
-            if steps and (min(taken.values()) >= steps or taken[optimizer] > steps):
-                if not is_in_backward():
-                    _stop()
-                after_backward(_stop)  # the other parameters have optimizers of their own
-
-    with register_optimizer_step_post_hook(count_step):
-        yield
+    tracker.after_step = after_step
 
 
 def _stop() -> None:

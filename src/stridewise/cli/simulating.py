@@ -10,6 +10,7 @@ from stridewise._text.words import count, parse_size, plain
 from stridewise.cli import scripts
 from stridewise.course.errors import CourseError
 from stridewise.course.files import write_atomically
+from stridewise.trace.ids import SIMULATED
 
 if TYPE_CHECKING:
     from stridewise.cuda.adapter.simulation import Simulation
@@ -62,21 +63,20 @@ def _simulation(capacity: int | None, values: bool) -> Iterator[tuple["Simulatio
     from stridewise.cuda.adapter.simulation import NOT_COUNTED, simulate_cuda
     from stridewise.profiling.profile import profiling
 
-    # The profile comes first, so that the simulation does not start a second one.
-    with profiling("cuda", existing=[]) as profile, simulate_cuda(capacity, values) as gpu:
+    with profiling(SIMULATED, existing=[]) as profile, simulate_cuda(capacity, values) as gpu:
         if capacity is not None and values:
             gpu.notes.append(NOT_COUNTED)
         yield gpu, profile
 
 
 def _peak(profile: "Profile", *, in_full: bool) -> str:
-    from stridewise._text.evidence import evidence
-    from stridewise.profiling.report import about_growth, as_report, headline
+    from stridewise._text.evidence import as_text, evidence
+    from stridewise.profiling.report import about_growth, headline
 
     if in_full:
         return repr(profile)
     growth = about_growth(profile.findings) if profile.growth else ()
-    return as_report([*evidence(headline(profile.findings)), *growth])
+    return as_text([*evidence(headline(profile.findings)), *growth])
 
 
 def _draw(gpu: "Simulation", svg: Path) -> None:

@@ -1,26 +1,14 @@
 """A Python file as text: reading a learner's, comparing two, and tidying one that we derive."""
 
 import ast
-import codecs
+import json
 import re
 import warnings
-from importlib.util import decode_source
 
 
 def decode(source: bytes) -> str:
     """The text of a learner's file, however their editor saved it, with uniform line ends."""
-    if source.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        text = source.decode("utf-32", errors="replace")
-    elif source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = source.decode("utf-16", errors="replace")
-    elif source[:8].count(0) == 4:  # UTF-16 with no mark, as a file starts with ASCII
-        text = source.decode("utf-16-le" if source[0] else "utf-16-be", errors="replace")
-    else:
-        try:
-            text = decode_source(source)
-        except (SyntaxError, ValueError):
-            # Another code page would change only comments and strings, which no check reads.
-            text = source.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    text = source.decode(json.detect_encoding(source), errors="replace")
     return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff"))
 
 

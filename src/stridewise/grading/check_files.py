@@ -1,5 +1,6 @@
 """Loads an exercise's file of checks."""
 
+import ast
 import inspect
 import linecache
 import sys
@@ -17,6 +18,7 @@ from stridewise.course.errors import CourseError
 from stridewise.course.rules import Rule
 
 CHECK_SUFFIX = as_foreign("", "the check")
+_RENAMED = {"assert_peak_at_most": "assert_holds_at_most"}
 _IF_IT_RAISES = "If it raises: "
 
 
@@ -61,13 +63,22 @@ def show_lines_of(filename: str, text: str) -> None:
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
 
 
+def _migrated(tree: ast.Module) -> ast.Module:
+    """A teacher's pack may use a name that `stridewise.checks` had in an earlier release."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module == "stridewise.checks":
+            for alias in (it for it in node.names if it.name in _RENAMED):
+                alias.name, alias.asname = _RENAMED[alias.name], alias.asname or alias.name
+    return tree
+
+
 @cache
 def load_checks(path: Path) -> CheckFile:
     text, filename = path.read_text(encoding="utf-8"), f"{path}{CHECK_SUFFIX}"
     show_lines_of(filename, text)
     module = sys.modules[f"checks of {path.stem}"] = ModuleType(f"checks of {path.stem}")
     names = vars(module)
-    exec(compile(text, filename, "exec"), names)
+    exec(compile(_migrated(ast.parse(text, filename)), filename, "exec"), names)
     checks = [Check.of(name, value) for name, value in names.items() if name.startswith("test_")]
     if not checks:
         raise CourseError(f"{path} has no checks. Add a test_* function.")

@@ -70,7 +70,7 @@ class Verdict:
     def diagnosis(self, exercise: Exercise, width: int = WIDTH) -> str:
         """What is wrong, the evidence, and the idea behind it."""
         body = evidence.as_text(self.explanation, width)
-        return "\n\n".join([self.title(exercise, width), *body])
+        return "\n\n".join(filter(None, [self.title(exercise, width), body]))
 
     def report(self, exercise: Exercise, path: Path | None = None, width: int = WIDTH) -> str:
         """The diagnosis, with what the code printed and where to turn for help."""

@@ -1,5 +1,6 @@
 """Which exercises count, and for how many points: `--only` and `--assignment`."""
 
+import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,9 @@ from stridewise.course.text import decode
 
 _LARGEST_FILE = 2**20
 _MOST_POINTS = 1_000_000
-_LINE = re.compile(r"""["']?(?P<name>[^\s,;:="']+)["']?(?P<gap>[\s,;:=]*)(?P<points>.*)""")
-_HEADING = re.compile(r"""["'\[]?(exercises?|names?|ids?)\b\D*|sep=.?""", re.IGNORECASE)
-_COMMENT = re.compile(r"^\s*#.*|#(\s.*|$)")  # not a spreadsheet's #REF!
-_NOTE = re.compile(r"""[,;\t]\s*"?[^\W\d].*""")  # a further column of words
-_EMPTY_CELLS = re.compile(r"^[\s,;]+(?![\s,;]*\d)|[\s,;]+$")  # a bare number has lost its name
+_SEPARATORS = ",;\t=:"
+_FIRST_HEADINGS = {"exercise", "exercises", "name", "names", "id", "ids"}
+_POINTS = ("point", "pts", "mark", "score", "weight", "credit", "value", "max", "worth")
 _EXAMPLE = "Write one exercise on each line, with its points, as in: own_copy, 2"
 
 
@@ -62,13 +61,16 @@ def _read(file: Path, course: Course) -> dict[Exercise, float]:
     if file.stat().st_size > _LARGEST_FILE or (data := file.read_bytes()).startswith(b"PK"):
         raise CourseError(f"{file} is not a small text file. Save it as CSV. {_EXAMPLE}")
     points: dict[Exercise, float] = {}
-    without_points = []
-    for number, whole in enumerate(decode(data).split("\n"), 1):
-        line = _EMPTY_CELLS.sub("", _COMMENT.sub("", whole)).strip()
-        if not line or (not points and _HEADING.fullmatch(line)):
-            continue
+    without_points: list[int] = []
+    headings: list[str] = []
+    for number, line in enumerate(decode(data).split("\n"), 1):
         try:
-            exercises, value = _entry(line, course)
+            if not (cells := _cells(line)) or cells[0] == "sep":
+                continue
+            if not points and cells[0].lower().strip("[]").split(" ")[0] in _FIRST_HEADINGS:
+                headings = cells
+                continue
+            exercises, value = _entry(cells, headings, course)
             if twice := [it.id for it in exercises if it in points]:
                 raise CourseError(f"{twice[0]} is listed twice. Keep one of its lines.")
         except CourseError as error:
@@ -83,16 +85,44 @@ def _read(file: Path, course: Course) -> dict[Exercise, float]:
     return points
 
 
-def _entry(line: str, course: Course) -> tuple[list[Exercise], float | None]:
-    if (found := _LINE.fullmatch(line)) is None:
-        raise CourseError(f"{line[:60]!r} does not start with an exercise.")
-    exercises, text = exercises_named(found["name"], course), _NOTE.sub("", found["points"])
-    if not text:
+def _cells(line: str) -> list[str]:
+    """Each line is read by itself, because people who type such a list mix their separators."""
+    line = f" {line} ".partition(" # ")[0].strip(" ")  # not a spreadsheet's #REF!
+    if line.lstrip().startswith("#"):
+        return []
+    separator = next((it for it in line if it in _SEPARATORS), " ")
+    try:
+        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error as error:
+        raise CourseError(f"This is not a line of a table ({error}).") from None
+    cells = [it.strip().strip("'") for it in row]
+    filled = [position for position, it in enumerate(cells) if it]
+    if filled and filled[0] and cells[filled[0]][0].isdecimal() and len(filled) == 1:
+        raise CourseError(f"{line[:60]!r} does not start with an exercise.")  # its name was lost
+    return cells[filled[0] : filled[-1] + 1] if filled else []
+
+
+def _column_of_points(headings: list[str]) -> int:
+    named = [at for at, it in enumerate(headings) if any(word in it.lower() for word in _POINTS)]
+    if len(headings) > 1 and not named:
+        raise CourseError(
+            f'No column is headed "points", and {headings[1][:60]!r} may mean something else. '
+            'Write "points" above the points. To give 1 point each, keep only the first column.'
+        )
+    return named[0] if named else 1
+
+
+def _entry(
+    cells: list[str], headings: list[str], course: Course
+) -> tuple[list[Exercise], float | None]:
+    exercises, column = exercises_named(cells[0], course), _column_of_points(headings)
+    if not (text := "".join(cells[column : column + 1])):
         return exercises, None
     # A decimal comma cannot be told from the comma between two columns, or in 1,000.
-    if "," not in found["gap"] or text.startswith('"'):
-        text = re.sub(r"(?<=\d),(?=\d\d?\b)", ".", text)
-    text = text.strip("\"' ")
-    if not re.fullmatch(r"\d+(\.\d*)?|\.\d+", text) or float(text) > _MOST_POINTS:
-        raise CourseError(f"{found['points'][:60]!r} is not a number of points, such as 2 or 1.5.")
+    if len(headings) <= column + 1 < len(cells) and cells[column + 1].isdecimal():
+        text = ",".join(cells[column : column + 2])
+    elif len(text.partition(",")[2]) < 3:
+        text = text.replace(",", ".")
+    if not text.replace(".", "", 1).isdecimal() or float(text) > _MOST_POINTS:
+        raise CourseError(f"{text[:60]!r} is not a number of points, such as 2 or 1.5.")
     return exercises, float(text)

@@ -3,12 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from stridewise._text import evidence
-from stridewise._text.words import count, plain
+from stridewise._text.evidence import Markup, Table, as_html, as_markup
+from stridewise._text.words import count
 from stridewise.course.catalogue import Exercise
 from stridewise.course.errors import CourseError
 from stridewise.course.files import write_atomically
@@ -82,26 +81,26 @@ class Feedback:
     def _for_the_student(self, submission: Submission) -> Iterator[str]:
         yield f"<p><b>{self._score(submission)}.</b></p>"
         if submission.problem:
-            yield f"<p><b>Your files.</b> {_text(submission.problem)}</p>"
+            yield f"<p><b>Your files.</b> {as_markup(submission.problem)}</p>"
         is_chosen, has_points = self._assignment.is_chosen, self._assignment.has_points
         rows = []
         for mark in (it for it in submission.marks if is_chosen or it.status != "todo"):
             points = f"{spelled(mark.points)} of {spelled(self._assignment.points[mark.exercise])}"
-            status = f'<span class="{mark.status}">{_WORDS[mark.status]}</span>'
-            rows.append([_text(mark.exercise.id), status, *[points] * has_points])
-        yield _table(["Exercise", "Result", *["Points"] * has_points], rows)
+            status = Markup(f'<span class="{mark.status}">{_WORDS[mark.status]}</span>')
+            rows.append([mark.exercise.id, status, *[points] * has_points])
+        yield as_html([Table(rows, ["Exercise", "Result", *["Points"] * has_points])])
         for mark in submission.marks:
             if mark.verdict is not None and mark.status in ("failed", "error"):
-                yield f"<h2>{_text(f'{mark.exercise.id}: {mark.verdict.headline}')}</h2>"
-                yield evidence.as_html(mark.verdict.explanation)
+                yield f"<h2>{as_markup(f'{mark.exercise.id}: {mark.verdict.headline}')}</h2>"
+                yield as_html(mark.verdict.explanation)
                 if not mark.exercise.lesson.is_private:
-                    yield f"<p>Read again: {_text(mark.exercise.lesson.label)}.</p>"
+                    yield f"<p>Read again: {as_markup(mark.exercise.lesson.label)}.</p>"
                 yield _folded("What your code printed", mark.verdict.output)
                 yield _folded("Your code", decode(mark.source)[:_MOST_CODE])
 
-    def _link(self, name: str) -> str:
+    def _link(self, name: str) -> Markup:
         address = quote(f"students/{self._pages[name].name}")
-        return f'<a href="{address}">{_text(self._students[name])}</a>'
+        return Markup(f'<a href="{address}">{as_markup(self._students[name])}</a>')
 
     def _for_the_teacher(self, submissions: list[Submission]) -> Iterator[str]:
         yield f"<p>{count(len(submissions), 'submission')}. This page is not for students.</p>"
@@ -113,23 +112,24 @@ class Feedback:
         rows = [
             [
                 str(len(names)),
-                _text(exercise.id),
-                _text(mistake),
-                ", ".join(map(self._link, sorted(names))),
+                exercise.id,
+                mistake,
+                Markup(", ".join(map(self._link, sorted(names)))),
             ]
             for (exercise, mistake), names in ranked[:_MOST_MISTAKES]
         ]
-        yield _table(["Students", "Exercise", "First diagnosis", "Who"], rows) or "<p>None.</p>"
+        headings = ["Students", "Exercise", "First diagnosis", "Who"]
+        yield as_html([Table(rows, headings)]) or "<p>None.</p>"
         yield "<h2>Exercises</h2>"
         rows = []
         for position, exercise in enumerate(order):
             statuses = [it.marks[position].status for it in submissions]
             if self._assignment.is_chosen or set(statuses) != {"todo"}:
-                rows.append([_text(exercise.id), *(str(statuses.count(it)) for it in _WORDS)])
-        yield _table(["Exercise", *map(str.capitalize, _WORDS.values())], rows)
+                rows.append([exercise.id, *(str(statuses.count(it)) for it in _WORDS)])
+        yield as_html([Table(rows, ["Exercise", *map(str.capitalize, _WORDS.values())])])
         yield "<h2>Students</h2>"
-        rows = [[self._link(it.name), self._score(it), _text(it.problem)] for it in submissions]
-        yield _table(["Student", "Result", "Problem"], rows)
+        rows = [[self._link(it.name), self._score(it), it.problem] for it in submissions]
+        yield as_html([Table(rows, ["Student", "Result", "Problem"])])
 
 
 def _mistakes_of(mark: Mark) -> list[str]:
@@ -161,23 +161,12 @@ def _file_names(students: list[str]) -> list[str]:
     return list(taken.values())
 
 
-def _text(words: str) -> str:
-    return escape(plain(words))
-
-
 def _folded(title: str, text: str) -> str:
-    folded = f"<details><summary>{title}</summary><pre>{_text(text)}</pre></details>"
+    folded = f"<details><summary>{title}</summary><pre>{as_markup(text)}</pre></details>"
     return folded if text.strip() else ""
 
 
-def _table(headings: list[str], rows: list[list[str]]) -> str:
-    """The cells are HTML already."""
-    head = "".join(f"<th>{it}</th>" for it in headings)
-    body = "".join(f"<tr>{''.join(f'<td>{it}</td>' for it in row)}</tr>\n" for row in rows)
-    return f"<table><tr>{head}</tr>\n{body}</table>" if rows else ""
-
-
 def _write(path: Path, title: str, parts: Iterator[str]) -> None:
-    top = f"{_PAGE}<title>{_text(title)}</title></head><body><h1>{_text(title)}</h1>"
+    top = f"{_PAGE}<title>{as_markup(title)}</title></head><body><h1>{as_markup(title)}</h1>"
     page = "\n".join([top, *parts, "</body></html>\n"])
     write_atomically(path, page.encode(errors="backslashreplace"))

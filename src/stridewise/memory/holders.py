@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from stridewise._text.frames import (
-    is_installed,
-    is_users,
+    Author,
+    author_of,
+    calling_frame,
     running_frames,
-    users_frame,
     variables_of,
 )
 from stridewise.memory.graph import saved_arrays
@@ -26,15 +26,14 @@ _MOST_NAMED = 3
 
 def holders(uses_it: Callable[[Array], bool]) -> list[str]:
     """Paths from the variables of the running function and its module, and graphs they hold."""
-    frame = users_frame()
-    held = _held_by([variables_of(frame)] if frame else [])
+    held = _held_by([variables_of(calling_frame())])
     return list(islice(_once(path for path, array in held if uses_it(array)), _MOST_NAMED))
 
 
 def holders_of_storages(wanted: set[int]) -> dict[int, str]:
     """One path for each `id` of a storage, from the variables of the running functions."""
-    frames = (it for it in running_frames() if is_users(it))
-    scopes = [variables_of(it) for it in frames if not is_installed(it.f_code.co_filename)]
+    frames = (it for it in running_frames() if author_of(it) in (Author.USER, Author.CHECK))
+    scopes = [variables_of(it) for it in frames]
     paths: dict[int, str] = {}
     for path, array in _held_by(scopes):
         with suppress(UndecidedError):

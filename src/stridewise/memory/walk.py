@@ -79,28 +79,40 @@ class _ParamGroups(list[Any]):
     pass
 
 
-def _children(
-    thing: Any, *, is_named: bool, asks_mappings: bool = True
-) -> Iterable[tuple[object, object]] | None:
+def known_parts(thing: Any, *, asks_mappings: bool = True) -> Iterable[tuple[Any, object]] | None:
+    """The keys and parts of a container, module, optimizer or record. None for anything else."""
     if isinstance(thing, Mapping if asks_mappings else dict):
-        return ((f"<key {i}>" if is_array(k) else k, v) for i, (k, v) in enumerate(thing.items()))
+        return ((Position(i) if is_array(k) else k, v) for i, (k, v) in enumerate(thing.items()))
     if isinstance(thing, _SEQUENCES):
         return zip(getattr(thing, "_fields", range(len(thing))), thing, strict=True)
-    if isinstance(thing, torch.nn.Module):
-        return _module_children(thing)
+    if isinstance(thing, torch.nn.Module):  # named as in its state_dict(), and its other attributes
+        return {**module_members(thing), **module_attributes(thing)}.items()
     if isinstance(thing, torch.optim.Optimizer):
         # Numbered as in its state_dict(), which is not called, because that runs hooks.
         params = [param for group in thing.param_groups for param in group["params"]]
-        state = {i: thing.state[param] for i, param in enumerate(params) if param in thing.state}
+        state = {i: thing.state[param] for i, param in enumerate(params) if thing.state.get(param)}
         return [("param_groups", _ParamGroups(thing.param_groups)), ("state", state)]
+    if isinstance(thing, SimpleNamespace) or dataclasses.is_dataclass(type(thing)):
+        return _attributes(thing).items()
+    return None
+
+
+class Position(int):
+    """Stands for a key that has no short spelling."""
+
+    def __repr__(self) -> str:
+        return f"<key {int(self)}>"
+
+
+def _children(
+    thing: Any, *, is_named: bool, asks_mappings: bool = True
+) -> Iterable[tuple[object, object]] | None:
     if isinstance(thing, type | ModuleType):
         return None
-    if dataclasses.is_dataclass(thing):
-        return [(it.name, getattr(thing, it.name, None)) for it in dataclasses.fields(thing)]
+    if (parts := known_parts(thing, asks_mappings=asks_mappings)) is not None:
+        return parts
     attributes = _attributes(thing)
-    if isinstance(thing, SimpleNamespace) or (
-        is_named and hasattr(thing, "__dict__") and not callable(thing)
-    ):
+    if is_named and hasattr(thing, "__dict__") and not callable(thing):
         return attributes.items()
     holds_one = _leads_to_a_tensor(thing, attributes)
     return _TOO_LARGE if holds_one is None else attributes.items() if holds_one else None
@@ -140,9 +152,3 @@ def _leads_to_a_tensor(thing: object, attributes: dict[str, object]) -> bool | N
         else:
             pending += (it if isinstance(it, dict) else _attributes(it)).values()
     return False
-
-
-def _module_children(module: torch.nn.Module) -> Iterator[tuple[object, object]]:
-    """Named as in its state_dict(), and with the tensors that are only attributes."""
-    yield from module_members(module).items()
-    yield from ((name, it) for name, it in module_attributes(module).items() if it is not None)

@@ -1,17 +1,17 @@
 """How many bytes a block of code allocates, and on which lines."""
 
 import os
-import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
 from stridewise._text.evidence import Table
-from stridewise._text.frames import SourceLine, users_frame
+from stridewise._text.frames import SourceLine, calling_frame
 from stridewise._text.words import size, table
 from stridewise._torch.process import compiler_off
 from stridewise._torch.profiler import profiler_is_running
-from stridewise.profiling.byteless import Byteless
+from stridewise.profiling.byteless import BytelessCalls
 from stridewise.profiling.line_tracer import LineTracer, Place
 
 _MOST_LINES_SHOWN = 6
@@ -96,14 +96,14 @@ def allocations() -> AbstractContextManager[Allocations]:
 
 @contextmanager
 def _measuring_every_device() -> Iterator[Allocations]:
-    byteless = Byteless()
+    byteless = BytelessCalls()
     with compiler_off(), byteless.watching(), measuring(lambda _: False, byteless) as made:
         yield made
 
 
 @contextmanager
 def measuring(
-    is_free: Callable[[Place], bool], byteless: Byteless | None = None
+    is_free: Callable[[Place], bool], byteless: BytelessCalls | None = None
 ) -> Iterator[Allocations]:
     """`is_free` picks out lines whose allocations do not count."""
     if profiler_is_running():
@@ -112,22 +112,25 @@ def measuring(
             "Move it out of the enclosing allocations() or profile() block."
         )
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or each start and stop prints a line
-    made, tracer = Allocations(), LineTracer(users_frame() or sys._getframe(), is_free)
+    made, tracer = Allocations(), LineTracer(calling_frame(), is_free)
     try:
         with tracer.running():
             yield made
     finally:
-        _add_up(made, tracer, byteless or Byteless())
+        _add_up(made, tracer, byteless or BytelessCalls())
 
 
-def _add_up(made: Allocations, tracer: LineTracer, byteless: Byteless) -> None:
+def _add_up(made: Allocations, tracer: LineTracer, byteless: BytelessCalls) -> None:
     # A meta kernel is written in Python, and what it needs for itself is not the user's memory.
     by_python = {at: n for at, n in tracer.by_python.items() if at not in byteless.lines}
-    for in_python, sizes in ((False, tracer.by_tensors + byteless.by_line), (True, by_python)):
+    by_tensors, usages = Counter(tracer.by_tensors), byteless.tracker.inventory.usages.values()
+    for site, nbytes in (made_at for usage in usages for made_at in usage.ever_made.items()):
+        by_tensors[site.filename, site.lineno] += nbytes
+    for in_python, sizes in ((False, +by_tensors), (True, by_python)):
         for at, nbytes in sizes.items():
             code = SourceLine.at(*at).code
             made.lines.append(AllocatingLine(*at, code, nbytes, in_python))
     made.lines.sort(key=lambda line: -line.nbytes)
     made.total_bytes = sum(line.nbytes for line in made.lines)
-    by_tensors = tracer.tensors.peak_bytes + byteless.ledger.peak_bytes
-    made.peak_bytes = by_tensors + min(tracer.heap_peak, sum(by_python.values()))
+    of_tensors = tracer.tensors_peak + sum(usage.peak_bytes for usage in usages)
+    made.peak_bytes = of_tensors + min(tracer.heap_peak, sum(by_python.values()))

@@ -1,8 +1,10 @@
-"""Counts tensors that have a size and no bytes, which torch's profiler does not see."""
+"""Lends `profile`'s tracker to `allocations`, for tensors that have a size and no bytes.
+
+Torch's profiler does not see those. A dispatch mode changes which kernels run, so it is on only for
+calls that have such a tensor.
+"""
 
 import sys
-import weakref
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -10,34 +12,27 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import UntypedStorage
 from torch.overrides import TorchFunctionMode
 
-from stridewise._text.frames import users_frame
+from stridewise._text.frames import own_line
 from stridewise._torch.modes import function_modes, functions_off
 from stridewise.memory.placement import is_hollow
+from stridewise.profiling.listeners import Operators
 from stridewise.profiling.storages import storages_of
 from stridewise.profiling.tracker import Tracker
-from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher, tensors_in
-from stridewise.trace.events import Action, Event, Ledger
-from stridewise.trace.ids import DeviceId
+from stridewise.profiling.watching import Args, tensors_in
 
-_META = DeviceId("meta")
 # Each call of a mode leaves a string in Python's cache of methods, which would count as the user's.
 _CALLS_PER_CLEARING = 8
 _clear_type_cache = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
-class Byteless(TorchFunctionMode):
-    """A dispatch mode changes which kernels run, so it is on only for calls on such tensors."""
-
+class BytelessCalls(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.by_line: Counter[tuple[str, int]] = Counter()
+        self.tracker = Tracker(finds_growth=False, counts=_is_byteless)
         self.lines: set[tuple[str, int]] = set()  # all that used such a tensor
-        self.ledger, self._calls = Ledger(), count()
-        self._counted: dict[int, weakref.ref[UntypedStorage]] = {}
-        self._operators = _Operators(self)
+        self._operators, self._calls = Operators(self.tracker), count()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -60,50 +55,22 @@ class Byteless(TorchFunctionMode):
             _clear_type_cache()
         if getattr(func, "__name__", "") == "__get__":  # such as `.grad`, which exists already
             return func(*args, **kwargs)
-        given = _byteless([*args, *kwargs.values()])
-        if not given:
-            return self.count(func(*args, **kwargs), given)
-        with self._operators:
-            return self.count(func(*args, **kwargs), given)
-
-    def count(self, result: Any, given: list[UntypedStorage]) -> Any:
-        made = _byteless(result)
-        if not (given or made) or (frame := users_frame()) is None:
-            return result
-        line = (frame.f_code.co_filename, frame.f_lineno)
-        self.lines.add(line)
-        for storage in made:
-            key = id(storage)
-            if key not in self._counted and not any(storage is it for it in given):
-                freed = Event(Action.FREE, _META, key, 0)
-                self._counted[key] = weakref.ref(storage, lambda _, it=freed: self._free(it))  # type: ignore[misc]
-                self.ledger.add(Event(Action.ALLOCATE, _META, key, storage.nbytes()))
-                self.by_line[line] += storage.nbytes()
+        if _any_is_byteless([*args, *kwargs.values()]):
+            self.lines.add(own_line())
+            with self._operators:
+                return func(*args, **kwargs)
+        if _any_is_byteless(result := func(*args, **kwargs)):
+            self.lines.add(own_line())
+            with functions_off():
+                self.tracker.after("", (), result)
         return result
 
-    def _free(self, event: Event) -> None:
-        del self._counted[event.address]
-        self.ledger.add(event)
+
+def _is_byteless(storage: torch.UntypedStorage) -> bool:
+    return storage.device.type == "meta" or is_hollow(storage)
 
 
-class _Operators(Watcher):
-    def __init__(self, byteless: Byteless) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._byteless = weakref.proxy(byteless)
-
-    def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
-        given = _byteless([*args, *kwargs.values()])
-        return self._byteless.count(func(*args, **kwargs), given)
-
-
-def _has_bytes(tensor: torch.Tensor) -> bool:
-    return type(tensor) is torch.Tensor and not tensor.is_meta
-
-
-def _byteless(value: Any) -> list[UntypedStorage]:
-    tensors = tensors_in(value)
-    if not Tracker.simulated_size and all(map(_has_bytes, tensors)):  # the usual case, and quick
-        return []
+def _any_is_byteless(value: Any) -> bool:
     with functions_off():
-        storages = [part for it in tensors for part in storages_of(it) or ()]
-    return [it for it in storages if it.device.type == "meta" or is_hollow(it)]
+        storages = (part for tensor in tensors_in(value) for part in storages_of(tensor) or ())
+        return any(map(_is_byteless, storages))

@@ -8,35 +8,29 @@ from torch import Tensor, UntypedStorage
 
 from stridewise.profiling.storages import is_ours, storages_of
 from stridewise.trace.allocator import GRAIN, round_up
+from stridewise.trace.ids import CPU, GPU, META, SIMULATED, DeviceId
 from stridewise.trace.usage import Item, Kind, Site, Usage
 
-SIMULATED, CPU, META = "simulated", "cpu", "meta"
-_FAKE = "fake "
 
-
-def device_of(tensor: Tensor, storage: UntypedStorage) -> str:
-    device = str(tensor.device)
-    return _FAKE + device if device != META and storage.device.type == META else device
-
-
-def device_in_words(device: str) -> str:
-    words = {SIMULATED: "the simulated GPU", CPU: "the CPU", META: "the meta device"}
-    real = device.removeprefix(_FAKE)
-    return words.get(real, real) + (" (fake tensors)" if real != device else "")
+def device_of(tensor: Tensor, storage: UntypedStorage) -> DeviceId:
+    said = tensor.device
+    return DeviceId(
+        said.type, said.index or 0, is_fake=said.type != storage.device.type == META.kind
+    )
 
 
 class Entry(NamedTuple):
     storage: "weakref.ref[UntypedStorage]"
     item: Item
-    device: str
+    device: DeviceId
     storage_bytes: int  # a GPU's block can be larger
 
 
 class Inventory:
     def __init__(self) -> None:
-        self.usages: defaultdict[str, Usage] = defaultdict(Usage)
+        self.usages: defaultdict[DeviceId, Usage] = defaultdict(Usage)
         self.entries: dict[int, Entry] = {}
-        self.computed: Counter[str] = Counter()  # bytes that were made from other tensors
+        self.computed: Counter[DeviceId] = Counter()  # bytes that were made from other tensors
         self._dead: deque[int] = deque()
 
     def catch_up(self) -> None:
@@ -45,7 +39,7 @@ class Inventory:
             if entry := self.entries.pop(self._dead.popleft(), None):
                 self.usages[entry.device].remove(entry.item)
 
-    def enter(self, storage: UntypedStorage, item: Item, device: str) -> None:
+    def enter(self, storage: UntypedStorage, item: Item, device: DeviceId) -> None:
         """Call it after the item is in its `Usage`: a resize holds both blocks for a moment."""
         key, dead = id(storage), self._dead
         if outgrown := self.entries.get(key):
@@ -53,7 +47,9 @@ class Inventory:
         reference = weakref.ref(storage, lambda _: dead.append(key))
         self.entries[key] = Entry(reference, item, device, storage.nbytes())
 
-    def add_existing(self, storage: UntypedStorage, device: str, nbytes: int, kind: Kind) -> None:
+    def add_existing(
+        self, storage: UntypedStorage, device: DeviceId, nbytes: int, kind: Kind
+    ) -> None:
         if id(storage) not in self.entries and not is_ours(storage):
             self.usages[device].add_existing(item := Item(nbytes, kind, Site()))
             self.enter(storage, item, device)
@@ -69,11 +65,11 @@ class Inventory:
         for usage in self.usages.values():
             usage.keep(*kinds)
 
-    def main_device(self) -> str:
+    def main_device(self) -> DeviceId:
         """A GPU if the block used one. Not meta, if a meta model only received its weights."""
 
-        def rank(device: str) -> tuple[object, ...]:
-            usage, is_gpu = self.usages[device], device.removeprefix(_FAKE) not in (CPU, META)
+        def rank(device: DeviceId) -> tuple[object, ...]:
+            usage, is_gpu = self.usages[device], device.kind not in (CPU.kind, META.kind)
             is_used = usage.time > 0 or device == SIMULATED
             has_bytes = device == CPU and usage.peak_bytes - usage.start_bytes > GRAIN
             is_main = self.computed[device]
@@ -82,6 +78,6 @@ class Inventory:
         return max(self.usages, key=rank, default=CPU)
 
 
-def size_on(device: str, storage: UntypedStorage) -> int:
+def size_on(device: DeviceId, storage: UntypedStorage) -> int:
     nbytes = int(storage.nbytes())
-    return round_up(nbytes, GRAIN) if device.startswith("cuda") else nbytes
+    return round_up(nbytes, GRAIN) if device.kind == GPU.kind else nbytes

@@ -21,8 +21,6 @@ from stridewise._torch.profiler import (
     start_recording_allocations,
     stop_recording_allocations,
 )
-from stridewise.trace.events import Action, Event, Frame, Ledger
-from stridewise.trace.ids import CPU
 
 # Any line of Python makes a few small objects. Below this, growth of the heap is not data.
 _PYTHON_NOISE_BYTES = 16 * 1024
@@ -60,7 +58,8 @@ class LineTracer:
         self._visits: Counter[Place] = Counter()
         self._idle: set[Place] = set()
         self._is_inside_a_look = False
-        self.tensors, self.heap_peak = Ledger(), 0
+        self.tensors_peak = self.heap_peak = self._tensor_bytes = 0
+        self._alive: dict[int, int] = {}  # the size of each tensor, by its address
         self._frame, self._is_free = frame, is_free
         self._place = self._recorded_place = (frame.f_code.co_filename, frame.f_lineno)
         self._marks: dict[Place, str] = {}
@@ -174,10 +173,9 @@ class LineTracer:
             place = self._place_of_mark.get(event.name, place)
             if event.nbytes > 0 and place is not LOOKING:
                 self.by_tensors[place] += event.nbytes
-                made = Event(
-                    Action.ALLOCATE, CPU, event.address, event.nbytes, stack=(Frame(*place),)
-                )
-                self.tensors.add(made)
+                self._alive[event.address] = event.nbytes
+                self._tensor_bytes += event.nbytes
+                self.tensors_peak = max(self.tensors_peak, self._tensor_bytes)
             elif event.nbytes < 0:
-                self.tensors.add(Event(Action.FREE, CPU, event.address, -event.nbytes))
+                self._tensor_bytes -= self._alive.pop(event.address, 0)
         self._recorded_place = place

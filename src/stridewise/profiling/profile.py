@@ -7,11 +7,11 @@ from unittest.mock import patch
 
 import torch
 
-from stridewise._torch.modes import functions_off
 from stridewise._torch.process import compiler_off
+from stridewise.profiling.listeners import Listeners, Operators
 from stridewise.profiling.report import Profile
 from stridewise.profiling.tracker import Tracker
-from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher
+from stridewise.trace.ids import DeviceId
 
 
 def profile(device: str | torch.device | None = None) -> AbstractContextManager[Profile]:
@@ -43,47 +43,42 @@ def profile(device: str | torch.device | None = None) -> AbstractContextManager[
     >>> [(row.kind, row.nbytes) for row in found.at_peak if row.module == "Linear"][:1]
     [('gradients', 4194304)]
     """
-    return profiling(None if device is None else _device_name(device))
+    return profiling(None if device is None else device_named(device))
 
 
-def _device_name(device: str | torch.device) -> str:
+def device_named(device: str | torch.device) -> DeviceId:
     try:
         parsed = torch.device(device)
     except (RuntimeError, TypeError):
         raise ValueError(f'{device!r} is not a device. Give one such as "cpu" or "cuda".') from None
-    return parsed.type if Tracker.simulated_size or parsed.type == "cpu" else str(parsed)
+    return DeviceId(parsed.type, 0 if parsed.type == "cpu" else parsed.index or 0)
 
 
 @contextmanager
-def profiling(device: str | None, existing: list[Any] | None = None) -> Iterator[Profile]:
+def profiling(device: DeviceId | None, existing: list[Any] | None = None) -> Iterator[Profile]:
     """`existing` stands in for the search of the whole process, which takes a moment."""
     tracker = Tracker(device)
-    tracker.add_existing(existing)
-    del existing
-    result = Profile(tracker)
+    with tracking(tracker):
+        tracker.add_existing(existing)
+        del existing
+        result = Profile(tracker)
+        try:
+            yield result
+        finally:
+            result.finish()
+
+
+@contextmanager
+def tracking(tracker: Tracker) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(tracker.following())
-        stack.callback(result.finish)
-        if Tracker.simulated_size is None:  # otherwise the simulator reports each operator
+        if (listeners := Listeners.of_the_simulator()) is not None:
+            stack.enter_context(listeners.telling(tracker))
+        else:
             stack.enter_context(compiler_off(tracker.note_compiled_code))
-            stack.enter_context(_Operators(tracker))
+            stack.enter_context(Operators(tracker))
             stack.enter_context(_following_resizes(tracker))
-        yield result
-
-
-class _Operators(Watcher):
-    def __init__(self, tracker: Tracker) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._tracker = tracker
-
-    def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
-        if Tracker.simulated_size is not None:  # a simulation began inside the block
-            return func(*args, **kwargs)
-        with functions_off():
-            self._tracker.before(args)
-            result = func(*args, **kwargs)
-            self._tracker.after(operator.name, args, result)
-        return result
+        yield
 
 
 def _following_resizes(tracker: Tracker) -> AbstractContextManager[object]:

@@ -1,14 +1,14 @@
 """A profile, and how it is put into words and tables that fit on one screen."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from stridewise._text import wrapping
-from stridewise._text.evidence import Evidence, Paragraph, Part, Table, evidence
-from stridewise._text.words import count, plain, size, table
+from stridewise._text.evidence import Evidence, Paragraph, Part, Table, as_text, evidence
+from stridewise._text.words import count, size
 from stridewise.profiling.result import Findings, Row, Source
 from stridewise.trace.growth import FEWEST_STEPS
+from stridewise.trace.ids import in_words
 from stridewise.trace.usage import Kind
 
 _MOST_MODULES, _MOST_LINES, _MOST_GROWING = 4, 6, 3
@@ -46,25 +46,17 @@ class Profile:
         self._source = self.findings
 
     def __repr__(self) -> str:
-        found = self.findings
-        return as_report([*about_the_peak(found), *about_growth(found), *evidence(*found.remarks)])
+        return as_text(in_full(self.findings))
 
 
-def as_report(parts: Sequence[Part]) -> str:
-    """A table follows its heading directly."""
-    pieces = []
-    for part in parts:
-        if isinstance(part, Table):
-            pieces.append(table([[plain(cell) for cell in row] for row in part.rows]))
-        else:
-            pieces.append("\n" + wrapping.prose(plain(part.text), wrapping.WIDTH, ""))
-    return "\n".join(pieces).lstrip("\n")
+def in_full(found: Findings) -> Evidence:
+    return (*about_the_peak(found), *about_growth(found), *found.remarks)
 
 
 def headline(found: Findings) -> str:
     if not found.peak_bytes:
-        return f"No tensor used any memory on {found.device}."
-    peak = f"The peak was {size(found.peak_bytes)} on {found.device}."
+        return f"No tensor used any memory on {in_words(found.device)}."
+    peak = f"The peak was {size(found.peak_bytes)} on {in_words(found.device)}."
     if not found.peak_time:
         return f"{peak} All of it existed before {found.start_name}."
     when = f" in {found.phase}" if found.phase else ""
@@ -132,7 +124,8 @@ def about_growth(found: Findings) -> Evidence:
     cells, lines = [], _by_line(found.growth)
     for it in lines[:_MOST_GROWING]:
         place, code = _place(it)
-        cells.append([f"+{size(it.nbytes)}", place, code + (it.device and f"  (on {it.device})")])
+        where = f"  (on {in_words(it.device)})" if it.device else ""
+        cells.append([f"+{size(it.nbytes)}", place, code + where])
         if it.holder:
             cells.append(["", "held by", it.holder])
     if rest := lines[_MOST_GROWING:]:

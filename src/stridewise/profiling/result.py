@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from stridewise._text.evidence import Evidence
 from stridewise._text.frames import SourceLine
+from stridewise.trace.ids import DeviceId
 from stridewise.trace.usage import Item, Kind, Phase, Sample, Site, Usage
 
 
@@ -16,12 +18,12 @@ class Row(SourceLine):
     module: str
     is_older: bool = False  # than the profile
     holder: str = ""  # in a row of growth
-    device: str = ""  # in a row of growth, if it is not the device of the report
+    device: DeviceId | None = None  # in a row of growth, if it is not the device of the report
 
 
 @dataclass(frozen=True)
 class Findings:
-    device: str  # as in "the CPU"
+    device: DeviceId
     peak_bytes: int
     start_bytes: int
     at_peak: list[Row]
@@ -35,7 +37,7 @@ class Findings:
     steps: int
     step_name: str = "step"
     start_name: str = "the block"
-    remarks: tuple[str, ...] = ()
+    remarks: Evidence = ()
 
 
 class Source(Protocol):
@@ -69,7 +71,7 @@ def rows_of(items: Iterable[Item], *, has_source: bool = True) -> list[Row]:
 
 def findings_of(
     usage: Usage,
-    device: str,
+    device: DeviceId,
     growth: list[Row],
     *,
     steps: int,

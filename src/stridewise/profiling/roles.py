@@ -26,14 +26,16 @@ class Roles:
         known[key] = (weakref.ref(parameter, lambda _: known.pop(key, None)), module)
         self._inventory.label(parameter, Kind.PARAMETERS, module)
 
-    def name_of(self, module: Module, caller: str) -> str:
+    def known_name(self, module: Module) -> str:
+        return self._names.get(module) or ""
+
+    def learn(self, module: Module, caller: str) -> None:
         """`caller` is the module that is running, in case this one is not registered in it."""
-        if (name := self._names.get(module)) is None:
+        if self._names.get(module) is None:
             name = ".".join(filter(None, (caller, type(module).__name__)))
             for part, path in reversed(list(self._names.learn(module, name))):
                 for parameter in part.parameters(recurse=False):
                     self.add_parameter(parameter, path)
-        return name
 
     def label_parameters(self) -> None:
         """Again and again, because `to()` gives a parameter a new storage with no warning."""

@@ -7,13 +7,16 @@ from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 
+from stridewise._text.evidence import evidence
+from stridewise._text.frames import Author, author_of_file, users_line
 from stridewise._text.words import count, size
 from stridewise.profiling.report import Profile
 from stridewise.profiling.result import Findings, findings_of, row
 from stridewise.trace import snapshots
 from stridewise.trace.allocator import GRAIN, CachingAllocator, round_up
-from stridewise.trace.events import Action, Event, Stack
+from stridewise.trace.events import Action, Event, Frame, Stack
 from stridewise.trace.growth import Growth
+from stridewise.trace.ids import in_words
 from stridewise.trace.replay import opening_blocks, replayed
 from stridewise.trace.reserve import FRAGMENTATION, Reserve
 from stridewise.trace.snapshots import Recording, SnapshotError
@@ -22,7 +25,6 @@ from stridewise.trace.usage import KEPT_FROM, Item, Kind, Phase, Site, Usage
 _TORCH = re.compile(
     r"(^|/)torch/|^<(?!ipython|stdin|string)|/lib/python[\d.]+/(?!\w+-packages)", re.I
 )
-_INSTALLED = re.compile(r"(site|dist)-packages/")
 _BUILDING = {"_apply", "__init__", "from_pretrained"}
 _GUESSED = (
     "A snapshot does not say what a tensor is for. The kinds are inferred from the stack that "
@@ -69,8 +71,8 @@ def read_snapshot(path: str | PathLike[str]) -> Profile:
             "the tensors exist, or call torch.cuda.memory._record_memory_history() first."
         )
     main, *others = sorted(map(_findings, recordings), key=lambda it: -it.peak_bytes)
-    more = tuple(f"On {it.device}, the peak was {size(it.peak_bytes)}." for it in others)
-    return Profile(replace(main, remarks=(*main.remarks, " ".join(more))))
+    more = tuple(f"On {in_words(it.device)}, the peak was {size(it.peak_bytes)}." for it in others)
+    return Profile(replace(main, remarks=evidence(*main.remarks, " ".join(more))))
 
 
 def _findings(recording: Recording) -> Findings:
@@ -82,13 +84,13 @@ def _findings(recording: Recording) -> Findings:
     rising = growth.bytes_per_step().items()
     found = findings_of(
         usage,
-        f"GPU {recording.device.number}",
+        recording.device,
         [row(site, n, story.kind_made_at(site), has_source=False) for site, n in rising],
         steps=growth.steps,
         steps_before_peak=sum(usage.peak.steps_done),
         has_source=False,  # a file of that name on this computer may be another file
     )
-    remarks = tuple(_remarks(recording, story))
+    remarks = evidence(*_remarks(recording, story))
     return replace(found, start_name="the recording", remarks=remarks)
 
 
@@ -234,8 +236,11 @@ def _is_building(stack: Stack) -> bool:
 
 @lru_cache(maxsize=4096)
 def _site(stack: Stack) -> Site:
-    """The innermost line that the user wrote, or else the innermost that is not torch's."""
-    outside = [it for it in stack if not _TORCH.search(_path(it.filename))]
-    own = [it for it in outside if not _INSTALLED.search(_path(it.filename))]
-    frame = next(iter(own or outside), None)
+    frame = users_line(stack, _author)
     return Site(_path(frame.filename), frame.line) if frame else Site()
+
+
+def _author(frame: Frame) -> Author:
+    """A recording has no names of modules, so the path must tell."""
+    path = _path(frame.filename)
+    return author_of_file(path, is_torch=bool(_TORCH.search(path)))

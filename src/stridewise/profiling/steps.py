@@ -4,12 +4,13 @@ from collections import Counter
 from enum import IntEnum
 
 from stridewise.memory.holders import holders_of_storages
-from stridewise.profiling.inventory import Inventory, device_in_words
+from stridewise.profiling.inventory import Inventory
 from stridewise.profiling.result import Row, row
 from stridewise.trace.growth import Growth
+from stridewise.trace.ids import DeviceId
 from stridewise.trace.usage import Kind, Site
 
-Place = tuple[str, Site]  # with its device
+Place = tuple[DeviceId, Site]
 
 
 class Clock(IntEnum):
@@ -54,11 +55,11 @@ class Steps:
             item = entries[key].item
             self._explained[place] = (item.if_kept or item.kind, paths.get(key, ""))
 
-    def growth(self, main_device: str) -> list[Row]:
-        sizes: Counter[tuple[str, Site, Kind, str]] = Counter()
+    def growth(self, main_device: DeviceId) -> list[Row]:
+        sizes: Counter[tuple[DeviceId, Site, Kind, str]] = Counter()
         for place, nbytes in self._growth.bytes_per_step().items():
             sizes[*place, *self._explained.get(place, (Kind.OTHER, ""))] += nbytes
         return [
-            row(site, n, kind, holder=holder, device=device_in_words(on) * (on != main_device))
+            row(site, n, kind, holder=holder, device=None if on == main_device else on)
             for (on, site, kind, holder), n in sizes.items()
         ]

@@ -1,8 +1,9 @@
-"""The base of the dispatch modes that only look on."""
+"""The base of our dispatch modes, and what they all need to know about an operator."""
 
 import sys
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -11,6 +12,7 @@ from stridewise._torch.engine import is_called_by_the_engine, node_name, running
 from stridewise._torch.modes import (
     decompose,
     dispatch_mode_on,
+    functions_off,
     is_composite,
     operator_named,
     schema_of,
@@ -20,7 +22,7 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 # These nodes make zeros and fill them in place. Under a mode they would make a second tensor.
-FILLING_ZEROS = {
+_FILLING_ZEROS = {
     "scatter_add": ("GatherBackward",),
     "index_add": ("IndexSelectBackward",),
     "index_put": ("IndexBackward",),
@@ -28,10 +30,24 @@ FILLING_ZEROS = {
 }
 
 
-class Operator(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Operator:
     name: str
-    written: frozenset[int | str]  # arguments, by position and by name
+    written: frozenset[int | str]  # arguments, by position and by name, as the schema says
     is_composite: bool
+
+    def written_by(self, args: Args) -> frozenset[int | str]:
+        """Some schemas do not say that the operator writes."""
+        if self.name == "native_batch_norm" and args[5]:  # in training, it updates its statistics
+            return frozenset({3, 4})
+        if self.name == "batch_norm_update_stats":
+            return frozenset({1, 2})
+        return self.written
+
+    def written_arguments(self, args: Args, kwargs: Kwargs) -> list[Any]:
+        keys = self.written_by(args)
+        given = (*enumerate(args), *kwargs.items()) if keys else ()
+        return [value for key, value in given if key in keys]
 
 
 @cache
@@ -48,30 +64,12 @@ def describe(operator: Any) -> Operator:
     return Operator(schema.name.partition("::")[2], written, is_composite(operator))
 
 
-def written_by(name: str, by_schema: frozenset[int | str], args: Args) -> frozenset[int | str]:
-    """Some schemas do not say that the operator writes."""
-    if name == "native_batch_norm" and args[5]:  # in training, it updates its statistics
-        return frozenset({3, 4})
-    if name == "batch_norm_update_stats":
-        return frozenset({1, 2})
-    return by_schema
-
-
-def written_arguments(
-    name: str, by_schema: frozenset[int | str], args: Args, kwargs: Kwargs
-) -> list[Any]:
-    keys = written_by(name, by_schema, args)
-    given = (*enumerate(args), *kwargs.items()) if keys else ()
-    return [value for key, value in given if key in keys]
-
-
-def as_with_no_mode(func: Any) -> Any:
-    """Call it from `__torch_dispatch__`, for an operator of `FILLING_ZEROS`."""
-    name, node = describe(func).name, running_node()
-    is_a_formula = node is not None and is_called_by_the_engine(sys._getframe(1).f_back)
+def _as_with_no_mode(func: Any, name: str) -> Any:
+    node, caller = running_node(), sys._getframe(1).f_back
+    is_a_formula = node is not None and is_called_by_the_engine(caller)
     if (
         is_a_formula
-        and node_name(node).startswith(FILLING_ZEROS[name])
+        and node_name(node).startswith(_FILLING_ZEROS[name])
         and not torch.is_grad_enabled()
     ):
         return operator_named(f"{name}_.{schema_of(func).overload_name}")
@@ -97,13 +95,18 @@ class Watcher(TorchDispatchMode):
     ) -> Any:
         operator, kwargs = describe(func), kwargs or {}
         if operator.is_composite and not types and not _has_nested(args):
-            with dispatch_mode_on(self):  # under inference_mode, these arrive whole
+            with (
+                functions_off(),
+                dispatch_mode_on(self),
+            ):  # under inference_mode, these arrive whole
                 return decompose(func, args, kwargs)
         if operator.name == "_efficientzerotensor":  # it has no bytes, and crashes under a mode
             func = torch.ops.aten.zeros.default
-        elif operator.name in FILLING_ZEROS:
-            func = as_with_no_mode(func)
-        return self.run(func, operator, args, kwargs)
+        elif operator.name in _FILLING_ZEROS:
+            func = _as_with_no_mode(func, operator.name)
+        else:
+            return self.run(func, operator, args, kwargs)
+        return self.run(func, describe(func), args, kwargs)
 
 
 def _has_nested(args: Args) -> bool:

@@ -4,8 +4,9 @@ import threading
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from torch import Tensor, UntypedStorage
 from torch.nn import Module
@@ -13,7 +14,6 @@ from torch.nn import Module
 from stridewise._text.frames import SourceLine, own_line
 from stridewise._torch.engine import (
     backward_keeps_the_graph,
-    keywords_of_the_module_call,
     next_node_number,
     node_name,
     node_number,
@@ -26,6 +26,7 @@ from stridewise.memory.pieces import pieces, touching
 from stridewise.memory.placement import Array, is_hollow
 from stridewise.memory.solver import UndecidedError
 from stridewise.memory.walk import walk
+from stridewise.profiling.module_calls import running
 from stridewise.profiling.module_names import ModuleNames
 from stridewise.profiling.storages import instances_of, storages_of
 from stridewise.profiling.watching import tensors_in
@@ -88,32 +89,35 @@ class Named:
 
 class Inputs:
     def __init__(self) -> None:
-        self._running: list[tuple[str, list[Array]]] = []
+        self._inputs: dict[int, list[Array]] = {}  # by the depth of the call
         self._names, self._thread = ModuleNames(), threading.get_ident()
 
-    def enter(self, module: Module, inputs: Any) -> None:
-        if threading.get_ident() == self._thread:
-            if self._names.get(module) is None:
-                list(self._names.learn(module))
-            # The hook is not given keyword arguments, but the call that runs it has them.
-            given = {"it": [inputs, keywords_of_the_module_call()]}
-            self._running.append((self._names.get(module) or "", [it.array for it in walk(given)]))
-
-    def leave(self, *_: object) -> None:
-        if threading.get_ident() == self._thread and self._running:
-            self._running.pop()
+    @contextmanager
+    def during(self, module: Module, arguments: object) -> Iterator[None]:
+        if threading.get_ident() != self._thread:
+            yield
+            return
+        if self._names.get(module) is None:
+            list(self._names.learn(module))
+        depth, given = len(running.modules) - 1, {"given": arguments}
+        self._inputs[depth] = [found.array for found in walk(given)]
+        try:
+            yield
+        finally:
+            del self._inputs[depth]
 
     def hit_by(self, written: Tensor, operation: str) -> Iterator[str]:
         """The outermost module, because its caller is the one who is surprised."""
         keys, may_borrow = _storage_ids(written), _may_borrow(written)
-        for name, inputs in self._running:
+        for depth, module in enumerate(running.modules):
+            inputs = self._inputs.get(depth, ())
             near = (it for it in inputs if may_borrow or not keys.isdisjoint(_storage_ids(it)))
             if any(_is_hit(it, written, operation) for it in near):
-                yield f"the input of {name}"
+                yield f"the input of {self._names.get(module)}"
                 return
 
     def saw(self, tensors: list[Tensor]) -> None:
-        """The hooks say what to watch."""
+        """The calls say what to watch."""
 
 
 @dataclass(eq=False)

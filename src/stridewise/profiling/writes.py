@@ -6,20 +6,18 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from torch.nn.modules import module as module_hooks
-
 from stridewise._text.evidence import Table
 from stridewise._text.frames import SourceLine, own_line
 from stridewise._text.words import count, plain, table
 from stridewise._torch.modes import functions_off
 from stridewise._torch.process import compiler_off
+from stridewise.profiling.module_calls import following_modules
 from stridewise.profiling.watching import (
     Args,
     Kwargs,
     Operator,
     Watcher,
     tensors_in,
-    written_arguments,
 )
 from stridewise.profiling.write_targets import RESHAPING, RESIZING, Inputs, Named, Saved, Targets
 
@@ -103,11 +101,7 @@ def _watching(*targets: Targets) -> Iterator[Writes]:
 @contextmanager
 def _watching_by_default() -> Iterator[Writes]:
     inputs = Inputs()
-    with (
-        module_hooks.register_module_forward_pre_hook(inputs.enter),
-        module_hooks.register_module_forward_hook(inputs.leave, always_call=True),
-        _watching(Saved(), inputs) as found,
-    ):
+    with following_modules(inputs.during), _watching(Saved(), inputs) as found:
         yield found
 
 
@@ -120,7 +114,7 @@ class _Operators(Watcher):
 
     def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         with functions_off():
-            written = written_arguments(operator.name, operator.written, args, kwargs)
+            written = operator.written_arguments(args, kwargs)
             hits = [
                 target
                 for tensor in tensors_in(written if operator.name not in _NO_WRITE else ())

@@ -1,6 +1,5 @@
 """What was allocated and freed, when, where and by which line."""
 
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -36,20 +35,3 @@ class Event(NamedTuple):
     stream: StreamId = DEFAULT_STREAM
     stack: Stack = ()
     microseconds: int = 0
-
-
-@dataclass
-class Ledger:
-    """Follows one device's events, and knows what is alive. It keeps no event that is over."""
-
-    alive: dict[int, Event] = field(default_factory=dict)
-    alive_bytes: int = 0
-    peak_bytes: int = 0
-
-    def add(self, event: Event) -> None:
-        if event.action is Action.ALLOCATE:
-            self.alive[event.address] = event
-            self.alive_bytes += event.nbytes
-            self.peak_bytes = max(self.peak_bytes, self.alive_bytes)
-        elif event.action is Action.FREE and event.address in self.alive:
-            self.alive_bytes -= self.alive.pop(event.address).nbytes

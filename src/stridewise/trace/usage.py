@@ -81,6 +81,7 @@ class Usage:
         self.peak = Moment()
         self.alive: dict[Item, None] = {}
         self.by_site: dict[Site, tuple[int, int]] = {}  # bytes and items
+        self.ever_made: Counter[Site] = Counter()  # bytes
         self._undecided: dict[Kind, set[Item]] = {kind: set() for kind in Kind}
         self._freed_since_peak: list[Item] = []
         self._samples = [Sample(0, 0, Phase.NONE)]
@@ -102,6 +103,7 @@ class Usage:
             self._undecided[item.if_kept].add(item)
         nbytes, items = self.by_site.get(item.site, (0, 0))
         self.by_site[item.site] = (nbytes + item.nbytes, items + 1)
+        self.ever_made[item.site] += item.nbytes
         self.total += item.nbytes
         if self.total > self.peak_bytes:
             self.peak_bytes, self.peak = self.total, Moment(self.time, phase, item.site, steps_done)

@@ -1,8 +1,8 @@
 import torch
 
-from stridewise._torch.dispatch import TorchDispatchMode
 from stridewise.checks import (
     DTYPES,
+    TorchDispatchMode,
     as_x,
     assert_alias,
     assert_values,

@@ -7,8 +7,8 @@ from stridewise.checks import (
     DTYPES,
     SLACK,
     Rule,
+    assert_holds_at_most,
     assert_in_place,
-    assert_peak_at_most,
     assert_raises,
     assert_unchanged,
     assert_values,
@@ -213,7 +213,7 @@ def test_there_is_no_second_batch(fill_batch, batch, images):
     the batch has one slot, a single clone is as large as the batch. The slots already exist, and
     you can copy an image with any strides directly into its slot.
     """
-    with assert_peak_at_most(batch.nbytes - SLACK):
+    with assert_holds_at_most(batch.nbytes - SLACK):
         fill_batch(batch, images)
 
 

@@ -3,8 +3,8 @@ import torch
 from stridewise.checks import (
     DTYPES,
     SLACK,
+    assert_holds_at_most,
     assert_independent,
-    assert_peak_at_most,
     assert_tensor,
     assert_type,
     assert_values,
@@ -139,7 +139,7 @@ def test_the_recording_is_held_once(record_frames, camera, n):
     you grow a tensor with cat(), the old tensor and the new tensor exist at the same time. An
     assignment to a slot copies a frame without allocating any memory.
     """
-    with assert_peak_at_most((n + 2) * camera.buffer.nbytes + SLACK):
+    with assert_holds_at_most((n + 2) * camera.buffer.nbytes + SLACK):
         record_frames(camera, n)
 
 

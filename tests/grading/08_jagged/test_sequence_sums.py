@@ -4,8 +4,8 @@ import torch
 
 from stridewise.checks import (
     SLACK,
+    assert_holds_at_most,
     assert_independent,
-    assert_peak_at_most,
     assert_values,
     for_each,
     generator,
@@ -121,7 +121,7 @@ def test_one_long_sequence_costs_no_extra_memory(sequence_sums, values, offsets)
     allowed. A slice needs no new memory, and a label needs only eight bytes for each row.
     """
     limit = values.nbytes + sums_of(values, offsets).nbytes + SLACK
-    with assert_peak_at_most(limit):
+    with assert_holds_at_most(limit):
         sequence_sums(values, offsets)
 
 

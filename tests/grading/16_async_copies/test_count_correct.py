@@ -1,8 +1,8 @@
 import torch
 
-from stridewise._text.evidence import Table
 from stridewise.checks import (
     FLOATS,
+    Table,
     assert_items,
     assert_type,
     assert_unchanged,

@@ -2,11 +2,11 @@ from itertools import islice
 
 import torch
 
-from stridewise._text.words import count
 from stridewise.checks import (
     REALS,
     assert_tensor,
     assert_values,
+    count,
     fail,
     for_each,
     generator,

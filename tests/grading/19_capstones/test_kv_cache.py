@@ -6,26 +6,28 @@ from types import SimpleNamespace
 
 import torch
 
-from stridewise._text.evidence import EvidenceError, opening
-from stridewise._text.words import count, dtype_name, size
 from stridewise.checks import (
     FLOATS,
     SLACK,
+    EvidenceError,
     allocations,
     assert_items,
     assert_raises,
     assert_tensor,
     assert_unchanged,
     assert_values,
+    count,
+    dtype_name,
     fail,
     for_each,
     generator,
     numbered,
+    opening,
+    size,
     symptom,
 )
 from stridewise.checks.overlap import assert_no_overlapping_write
-from stridewise.checks.streams import simulate_cuda
-from stridewise.cuda.adapter.refusals import NotSimulatedError
+from stridewise.checks.streams import NotSimulatedError, simulate_cuda
 
 HINTS = [
     "Take one report at a time. Reproduce it in a tiny cache, with values that are all different, "

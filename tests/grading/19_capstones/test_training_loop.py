@@ -10,19 +10,19 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from stridewise import audit
-from stridewise._text.words import size
 from stridewise.checks import (
     SLACK,
     allocations,
+    assert_holds_at_most,
     assert_independent,
     assert_items,
-    assert_peak_at_most,
     assert_type,
     assert_unchanged,
     assert_values,
     fail,
     for_each,
     generator,
+    size,
     symptom,
 )
 
@@ -433,7 +433,7 @@ def test_the_features_are_not_copied_whole(program, dtype):
     to yield.
     """
     arrays = export(rows=1024, columns=128, dtype=dtype)
-    with assert_peak_at_most(4 * arrays[0][:64].nbytes + SLACK):
+    with assert_holds_at_most(4 * arrays[0][:64].nbytes + SLACK):
         for _ in program.Sessions(*arrays, 64):
             pass
 
@@ -445,7 +445,7 @@ def test_evaluate_holds_its_result_twice_at_most(program):
     one batch.
     """
     model, data = Lookup(5, 4096), program.Sessions(*export(16), 1)
-    with assert_peak_at_most((4 + 2 * 16) * 4 * 4096 + SLACK):
+    with assert_holds_at_most((4 + 2 * 16) * 4 * 4096 + SLACK):
         program.evaluate(model, data)
 
 

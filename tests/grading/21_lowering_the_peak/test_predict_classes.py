@@ -3,6 +3,7 @@ from torch import nn
 
 from stridewise.checks import (
     SLACK,
+    Rule,
     assert_values,
     fail,
     for_each,
@@ -11,7 +12,6 @@ from stridewise.checks import (
     rests_on,
 )
 from stridewise.checks.peaks import assert_fits_in, peak_of
-from stridewise.course.rules import Rule
 
 HINTS = [
     "This function never calls backward. What does each forward pass save anyway? And how much of "

@@ -5,9 +5,8 @@ from functools import partial
 import torch
 from torch import nn
 
-from stridewise.checks import SLACK, assert_values, fail, for_each, generator, rests_on
+from stridewise.checks import SLACK, Rule, assert_values, fail, for_each, generator, rests_on
 from stridewise.checks.peaks import assert_fits_in
-from stridewise.course.rules import Rule
 
 HINTS = [
     'Read the section "Update each parameter during backward". Which parameters need a hook? What '

@@ -2,6 +2,7 @@ import torch
 
 from stridewise.checks import (
     SLACK,
+    Rule,
     allocations,
     assert_type,
     assert_values,
@@ -12,7 +13,6 @@ from stridewise.checks import (
     rests_on,
 )
 from stridewise.checks.peaks import assert_fits_in
-from stridewise.course.rules import Rule
 
 HINTS = [
     "Suppose that the mask had 8 columns. What would you multiply each row by, before you add up "

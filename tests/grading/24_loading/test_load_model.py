@@ -8,7 +8,7 @@ from unittest.mock import patch
 import torch
 from torch import nn
 
-from stridewise.checks import SLACK, assert_peak_at_most, assert_type, fail, for_each, generator
+from stridewise.checks import SLACK, assert_holds_at_most, assert_type, fail, for_each, generator
 from stridewise.checks.peaks import assert_fits_in
 
 HINTS = [
@@ -140,7 +140,7 @@ def test_there_is_only_one_copy(load_model):
         if not mapping.called:  # This diagnosis says more, but it would count a mapped file.
             with assert_fits_in(budget, device="cpu"):
                 load_model(build, path)
-        with mapped_in_advance(path), assert_peak_at_most(budget):
+        with mapped_in_advance(path), assert_holds_at_most(budget):
             load_model(build, path)
 
 

@@ -9,7 +9,7 @@ import torch
 from stridewise.checks import (
     REALS,
     SLACK,
-    assert_peak_at_most,
+    assert_holds_at_most,
     assert_type,
     assert_values,
     fail,
@@ -110,7 +110,7 @@ def mapped_in_advance(path):
 def assert_fits(read_part, tensors):
     names = [*(f"body.{k}.weight" for k in range(15)), "head.weight"]
     state = dict(zip(names, tensors, strict=True))
-    with saved(state) as path, mapped_in_advance(path), assert_peak_at_most(3 * PART + 2 * SLACK):
+    with saved(state) as path, mapped_in_advance(path), assert_holds_at_most(3 * PART + 2 * SLACK):
         read_part(path, "head.")
 
 

@@ -2,7 +2,7 @@ import torch
 
 from stridewise.checks import (
     SLACK,
-    assert_peak_at_most,
+    assert_holds_at_most,
     assert_type,
     assert_values,
     fail,
@@ -88,7 +88,7 @@ def assert_streams(
     with torch.enable_grad():
         with assert_fits_in(budget, device="cpu"):
             class_means(batches(), classes)
-        with assert_peak_at_most(budget):  # This also counts lists and NumPy arrays.
+        with assert_holds_at_most(budget):  # This also counts lists and NumPy arrays.
             class_means(batches(), classes)
 
 

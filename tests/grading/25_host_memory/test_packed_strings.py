@@ -6,7 +6,7 @@ import torch
 from stridewise.checks import (
     SLACK,
     assert_allocates_at_most,
-    assert_peak_at_most,
+    assert_holds_at_most,
     assert_type,
     fail,
     for_each,
@@ -182,7 +182,7 @@ def test_a_read_keeps_nothing(packed_strings):
     object again.
     """
     packed = packed_strings([f"{i:02000}" for i in range(100)])
-    with assert_peak_at_most(2 * SLACK):
+    with assert_holds_at_most(2 * SLACK):
         for i in range(100):
             packed[i]
 

@@ -2,7 +2,7 @@ import torch
 
 from stridewise.checks import (
     SLACK,
-    assert_peak_at_most,
+    assert_holds_at_most,
     assert_type,
     assert_values,
     fail,
@@ -180,7 +180,7 @@ def test_a_view_does_not_keep_its_storage(sample_cache, length, view):
 
     with assert_fits_in(budget, device="cpu"):
         read_all()
-    with assert_peak_at_most(budget):  # This also counts lists and NumPy arrays.
+    with assert_holds_at_most(budget):  # This also counts lists and NumPy arrays.
         read_all()
 
 

@@ -4,12 +4,22 @@ from math import isclose
 import torch
 from torch.nn import functional
 
-from stridewise._text.evidence import EvidenceError
-from stridewise._text.words import count, dtype_name, size
-from stridewise.checks import assert_type, assert_values, fail, for_each, generator, symptom
+from stridewise.checks import (
+    EvidenceError,
+    about_growth,
+    assert_type,
+    assert_values,
+    count,
+    dtype_name,
+    fail,
+    for_each,
+    generator,
+    lines_table,
+    size,
+    symptom,
+)
 from stridewise.checks.peaks import assert_fits_in, peak_of
 from stridewise.checks.streams import simulate_cuda
-from stridewise.profiling.report import about_growth, lines_table
 
 SIMULATED = True
 

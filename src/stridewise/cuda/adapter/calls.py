@@ -29,8 +29,6 @@ class Calls(threading.local):
     def __init__(self) -> None:
         self.current = Call()
         self.before_each_operator: Follower | None = None
-        self.modules: list[torch.nn.Module] = []  # those that are running, outermost first
-        self.modules_called = 0
         self.is_watched = False  # whether the simulation's modes are on in this thread
         self.tags_nodes = False
 

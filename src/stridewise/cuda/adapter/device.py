@@ -33,11 +33,7 @@ class Device:
         self.machine = machine = Machine(origins.line, origins.origin, stack, capacity)
         machine.before_blocking = self._debug_sync
         self.memory = Memory(machine, has_values=has_values)
-        self.transfers = (
-            Transfers(machine, self.memory)
-            if has_values
-            else TransfersWithNoValues(machine, self.memory, self.calls)
-        )
+        self.transfers = (Transfers if has_values else TransfersWithNoValues)(machine, self.memory)
         self.autocast = Autocast(self.memory)
         self.current = CurrentStream(machine, self.memory, self.transfers, self.calls)
         self.kernels = (Kernels if has_values else KernelsWithNoValues)(

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stridewise._torch.dispatch import TorchDispatchMode
-from stridewise._torch.modes import decompose, dispatch_mode_on, functions_off
+from stridewise._torch.modes import functions_off
 from stridewise.cuda.adapter.calls import Calls
 from stridewise.cuda.adapter.effects import SMALL, Rerun, Write, repeatable
 from stridewise.cuda.adapter.memory import Memory, View, blank, is_blank, whole
@@ -23,15 +22,7 @@ from stridewise.cuda.adapter.transfers import BLOCKING_COPY, Transfers
 from stridewise.cuda.adapter.waits import FROM_THE_HOST, INDEXING, RESULT_ON_THE_HOST
 from stridewise.cuda.machine import Machine, Touch
 from stridewise.profiling.storages import as_ours
-from stridewise.profiling.tracker import Tracker
-from stridewise.profiling.watching import (
-    FILLING_ZEROS,
-    Args,
-    Kwargs,
-    as_with_no_mode,
-    tensors_in,
-    written_by,
-)
+from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher, tensors_in
 from stridewise.trace.ids import GPU
 
 _META = torch.device("meta")
@@ -61,7 +52,7 @@ class Operands:
         self.touches: list[Touch] = []
         self.pinned: list[Touch] = []
         self.filled: tuple[Tensor, ...] = ()  # read before any operator has written them
-        keys = written_by(traits.name, traits.written, args)
+        keys = traits.written_by(args)
         self.args = [self._sorted(it, position in keys) for position, it in enumerate(args)]
         self.kwargs = kwargs and {
             name: self._sorted(it, name in keys) for name, it in kwargs.items()
@@ -99,26 +90,21 @@ class Operands:
         self.kwargs = {name: frozen(it) for name, it in self.kwargs.items()}
 
 
-class Kernels(TorchDispatchMode):
+class Kernels(Watcher):
+    supports_higher_order_operators = False
+
     def __init__(
         self, machine: Machine, memory: Memory, transfers: Transfers, calls: Calls
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._machine, self._memory, self._transfers = machine, memory, transfers
-        self._calls = calls
+        self._calls, self.listeners = calls, memory.listeners
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
-    ) -> Any:
-        kwargs, machine = kwargs or {}, self._machine
-        if machine.is_closed:  # a thread can outlive the simulation
+    def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        if self._machine.is_closed:  # a thread can outlive the simulation
             return func(*args, **kwargs)
-        if (traits := traits_of(func)).name in FILLING_ZEROS:
-            traits = traits_of(func := as_with_no_mode(func))
+        traits = traits_of(func)
         with functions_off():
-            if traits.is_composite:  # under inference_mode, these arrive whole
-                with dispatch_mode_on(self):
-                    return decompose(func, args, kwargs)
             if (before := self._calls.before_each_operator) is not None:
                 before(args)
             if traits.is_foreign and not any(
@@ -126,12 +112,10 @@ class Kernels(TorchDispatchMode):
             ):
                 # It may wait for another thread, so we hold no lock.
                 return self._on_host(func, args, kwargs, traits)
-            with machine.lock:
-                if not Tracker.running:
-                    return self._run(func, args, kwargs, traits)
-                Tracker.before_each(args)
+            with self._machine.lock:
+                self.listeners.before(args)
                 result = self._run(func, args, kwargs, traits)
-                Tracker.after_each(traits.name, args, result)
+                self.listeners.after(traits.name, args, result)
                 return result
 
     def _run(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
@@ -173,8 +157,6 @@ class Kernels(TorchDispatchMode):
             self._memory.pin(tensor)
 
     def _factory(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
-        if traits.name == "_efficientzerotensor":  # it has no bytes, and crashes under a mode
-            func = torch.ops.aten.zeros.default
         call = self._calls.current
         models = tensors_in(args[:1]) or tensors_in(call.arguments)
         if call.told is None and models:
@@ -183,7 +165,7 @@ class Kernels(TorchDispatchMode):
             on_device = (call.told or call.usual) == GPU
         if not on_device or getattr(kwargs.get("device"), "type", "") == "meta":
             return self._on_host(func, args, kwargs, traits)
-        return self._make_on_device(func, args, kwargs, traits_of(func))
+        return self._make_on_device(func, args, kwargs, traits)
 
     def _on_host(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
         return func(*args, **kwargs)

@@ -12,19 +12,18 @@ from typing import Any
 
 import torch
 
-from stridewise._text.evidence import evidence
+from stridewise._text.evidence import as_text, evidence
 from stridewise._torch.modes import functions_off, has_own_dispatch, unwrapped, with_lazy_signs
 from stridewise.cuda.adapter.backing import UNWRITTEN, Backing
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.machine import Machine, Touch
 from stridewise.cuda.pools import Allocation
 from stridewise.cuda.races import Region, region_of
-from stridewise.profiling.inventory import SIMULATED
-from stridewise.profiling.report import as_report, what_is_alive
+from stridewise.profiling.listeners import Listeners
+from stridewise.profiling.report import what_is_alive
 from stridewise.profiling.storages import as_ours
-from stridewise.profiling.tracker import Tracker
 from stridewise.trace.allocator import Block, OutOfMemory
-from stridewise.trace.ids import GPU
+from stridewise.trace.ids import GPU, SIMULATED
 from stridewise.trace.settings import MIB, UnmodelledSettingError
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -89,6 +88,7 @@ class Memory:
     def __init__(self, machine: Machine, *, has_values: bool) -> None:
         self._machine, self.has_values = machine, has_values
         self._buffers: dict[int, Buffer] = {}
+        self.listeners = Listeners(self.block_size)
         self._host_bytes = 0  # that the segments take
 
     def find(self, thing: object) -> Buffer | None:
@@ -126,7 +126,7 @@ class Memory:
         if outgrown := self._buffers.get(id(storage)):
             self._machine.free(outgrown.allocation)
         buffer = self._register(storage, allocation)
-        for tracker in Tracker.running:
+        for tracker in self.listeners:
             tracker.allocated(storage, SIMULATED, self.block_size(storage) or 0)
         if self.has_values and isinstance(block := allocation.block, Block):
             segment = block.segment
@@ -151,7 +151,7 @@ class Memory:
             message = str(error)
         except UnmodelledSettingError as error:
             raise unmodelled_setting(error) from None
-        raise _out_of_memory(message)  # a name for the error would make a cycle with this frame
+        raise _out_of_memory(message, self.listeners)  # a name for it would make a cycle
 
     def _trim(self) -> None:
         """A GPU's cache can be many times its tensors, and the host need not hold all of that."""
@@ -184,7 +184,7 @@ class Memory:
         buffer = self._register(pinned.untyped_storage(), allocation)
         buffer.backing = backing
         del storage  # so that a profile never counts both
-        Tracker.after_each("pin_memory", (), tensor)
+        self.listeners.after("pin_memory", (), tensor)
         return buffer
 
     def _register(self, storage: torch.UntypedStorage, allocation: Allocation) -> Buffer:
@@ -227,14 +227,14 @@ class Memory:
                 segment.contents = None
 
 
-def _out_of_memory(message: str) -> Exception:
+def _out_of_memory(message: str, listeners: Listeners) -> Exception:
     """The message stays PyTorch's own. What was alive is a note, which a traceback shows."""
     error = torch.OutOfMemoryError(message)
-    for tracker in Tracker.running[:1]:
+    for tracker in listeners[:1]:
         with functions_off():
             parts = evidence(*what_is_alive(tracker.alive_on(SIMULATED), "when the memory ran out"))
         if parts:
-            error.add_note(f"\n{as_report(parts)}")
+            error.add_note(f"\n{as_text(parts)}")
     return error
 
 

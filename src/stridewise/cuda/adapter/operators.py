@@ -9,7 +9,7 @@ import torch
 
 from stridewise._torch.modes import schema_of
 from stridewise.cuda.adapter.waits import RULES, TAGS, Rule, always
-from stridewise.profiling.watching import describe, tensors_in
+from stridewise.profiling.watching import Operator, describe, tensors_in
 
 # Their schemas do not say that they touch no element.
 _METADATA = {
@@ -27,16 +27,13 @@ _COPYING = {"copy_", "_to_copy", "cat", "stack", "fill_", "zero_"}
 
 
 @dataclass(frozen=True, slots=True)
-class Traits:
-    name: str
-    written: frozenset[int | str]  # arguments, by position and by name
+class Traits(Operator):
     is_metadata: bool  # a view, or a change of shape
     is_factory: bool  # any tensor argument gives only a shape, a dtype and a device
     is_uninitialised: bool
     is_random: bool
     waits: Rule | None  # whether the host waits for it, if it ever does
     is_collective: bool
-    is_composite: bool
     is_cheap: bool  # it takes about as long as a copy of its result
     widens: bool  # a matrix product with `out_dtype`, which has no kernel for the CPU
     is_foreign: bool  # not one of torch's own kernels
@@ -47,7 +44,8 @@ class Traits:
 @cache
 def traits_of(operator: Any) -> Traits:
     schema, tags = schema_of(operator), set(operator.tags)
-    name, written, is_composite = describe(operator)
+    described = describe(operator)
+    name, written = described.name, described.written
     is_view = not written and any(it.alias_info is not None for it in schema.arguments)
     takes_tensors = any("Tensor" in str(argument.type) for argument in schema.arguments)
     is_like = name.endswith("_like") or name.startswith("new_")
@@ -65,7 +63,7 @@ def traits_of(operator: Any) -> Traits:
         is_random=torch.Tag.nondeterministic_seeded in tags,
         waits=RULES.get(name) or (always if tags & TAGS else None),
         is_collective=schema.name.startswith(("c10d", "_c10d", "symm_mem", "_dtensor")),
-        is_composite=is_composite,
+        is_composite=described.is_composite,
         is_cheap=is_cheap and schema.name.startswith("aten::"),
         widens=name in _PRODUCTS and schema.overload_name.startswith("dtype"),
         is_foreign=not schema.name.startswith("aten::"),
@@ -82,17 +80,23 @@ def by_name(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dic
     }
 
 
-def result_bytes(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-    """The size of its largest result, found with no values. 0 if that cannot be done."""
+def on_meta(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """The arguments for a call that computes only the layouts of the results."""
 
-    def on_meta(tensor: torch.Tensor) -> torch.Tensor:
+    def layout_of(tensor: torch.Tensor) -> torch.Tensor:
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
-    options = {name: map_tensors(on_meta, value) for name, value in kwargs.items()}
+    options = {name: map_tensors(layout_of, value) for name, value in kwargs.items()}
     if any(it.name == "device" and it.kwarg_only for it in schema_of(operator).arguments):
         options["device"] = "meta"
+    return map_tensors(layout_of, args), options
+
+
+def result_bytes(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+    """The size of its largest result, found with no values. 0 if that cannot be done."""
     try:
-        results = tensors_in(operator(*map_tensors(on_meta, args), **options))
+        operands, options = on_meta(operator, args, kwargs)
+        results = tensors_in(operator(*operands, **options))
     except Exception:  # the real call is about to raise any true error
         return 0
     return max((it.untyped_storage().nbytes() for it in results), default=0)

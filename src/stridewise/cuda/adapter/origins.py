@@ -1,14 +1,20 @@
 """Where an operation comes from: its line, the user's line, its module and its backward node."""
 
-import sys
 import weakref
 
 import torch
 
-from stridewise._text.frames import SourceLine, is_installed, own_frame, running_frames, users_frame
+from stridewise._text.frames import (
+    SourceLine,
+    calling_frame,
+    is_installed,
+    own_line,
+    running_frames,
+)
 from stridewise._torch.engine import node_name, running_node
 from stridewise.cuda.adapter.calls import Calls
 from stridewise.cuda.races import Origin
+from stridewise.profiling.module_calls import running
 from stridewise.trace.events import Frame, Stack
 
 
@@ -21,32 +27,32 @@ class Origins:
 
     def line(self) -> SourceLine:
         """The innermost line that is not torch's."""
-        frame = users_frame() or sys._getframe()
+        frame = calling_frame()
         return self._line_at(frame.f_code.co_filename, frame.f_lineno)
 
     def origin(self, line: SourceLine) -> Origin | None:
         calls, caller = self._calls, None
-        if is_installed(line.filename) and (frame := own_frame()):
-            caller = self._line_at(frame.f_code.co_filename, frame.f_lineno)
+        if is_installed(line.filename) and not is_installed((own := own_line())[0]):
+            caller = self._line_at(*own)
         node = running_node() if calls.before_each_operator else None
-        if not (caller or node or calls.modules):
+        if not (caller or node or running.modules):
             return None
-        return Origin(caller, self._module(calls.modules), node_name(node) if node else "")
+        return Origin(caller, self._module(running.modules), node_name(node) if node else "")
 
     def _line_at(self, filename: str, lineno: int) -> SourceLine:
         if (line := self._lines.get((filename, lineno))) is None:
             line = self._lines[filename, lineno] = SourceLine.at(filename, lineno)
         return line
 
-    def _module(self, running: list[torch.nn.Module]) -> str:
+    def _module(self, modules: list[torch.nn.Module]) -> str:
         """Such as "GPT.layers.0.attention", from the outermost running module that holds it."""
-        for root in running:
+        for root in modules:
             if type(root).__hash__ is None:
                 continue
             if root not in self._paths:
                 name = type(root).__name__
                 self._paths[root] = {id(it): path for path, it in root.named_modules(prefix=name)}
-            if path := self._paths[root].get(id(running[-1])):
+            if path := self._paths[root].get(id(modules[-1])):
                 return path
         return ""
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from unittest.mock import patch
 
 import torch
 
@@ -17,6 +16,9 @@ from stridewise.cuda.adapter.patches.saving import guard_saving
 from stridewise.cuda.races import Races
 from stridewise.cuda.syncs import Notes, Syncs
 from stridewise.cuda.timeline import Timeline
+from stridewise.profiling.listeners import Operators
+from stridewise.profiling.module_calls import following_modules
+from stridewise.profiling.profile import tracking
 from stridewise.profiling.tracker import Tracker
 
 NOT_COUNTED = (
@@ -105,10 +107,12 @@ def simulate_cuda(memory: int | str | None = None, values: bool = True) -> Itera
         stack.enter_context(default_device_restored())
         stack.enter_context(patched())
         stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(following_modules())
         stack.enter_context(gpu.watching())
-        stack.enter_context(patch.object(Tracker, "simulated_size", gpu.memory.block_size))
-        if memory is not None and not Tracker.running:  # to say what was alive, if memory runs out
-            stack.enter_context(Tracker(finds_growth=False).following())
+        for tracker in Operators.trackers():
+            stack.enter_context(gpu.memory.listeners.telling(tracker))
+        if memory is not None and not gpu.memory.listeners:  # to say what was alive, if it runs out
+            stack.enter_context(tracking(Tracker(finds_growth=False)))
         yield Simulation.of(gpu)
 
 

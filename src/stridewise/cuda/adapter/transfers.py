@@ -11,7 +11,6 @@ from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.machine import Machine
 from stridewise.cuda.races import region_of
 from stridewise.profiling.storages import as_ours
-from stridewise.profiling.tracker import Tracker
 
 # Reasons for a wait. The checks recognise them.
 BLOCKING_COPY = "a blocking copy"
@@ -33,7 +32,7 @@ class Transfers:
         non_blocking = options.pop("non_blocking", False)
         with self._machine.lock, modes_off():
             require_plain(source)
-            Tracker.before_each((source,))
+            self._memory.listeners.before((source,))
             if not self._memory.on_device(source):
                 self._memory.require_room_for(
                     source.numel() * options.get("dtype", source.dtype).itemsize
@@ -43,7 +42,7 @@ class Transfers:
                 self._memory.put_on_device(moved)
             elif non_blocking:
                 self._memory.pin(moved, keep_values=False)
-            Tracker.after_each("to", (), moved)
+            self._memory.listeners.after("to", (), moved)
             self.copy(moved, source, why, non_blocking=non_blocking)
         return moved
 

@@ -22,7 +22,7 @@ from stridewise.cuda.adapter.no_values.shapes import Argument, Shapes, is_bounde
 from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
 from stridewise.cuda.adapter.operators import Traits, map_tensors, traits_of
 from stridewise.cuda.adapter.refusals import NotSimulatedError
-from stridewise.profiling.watching import Args, Kwargs, tensors_in, written_arguments
+from stridewise.profiling.watching import Args, Kwargs, tensors_in
 from stridewise.trace.settings import MIB
 
 # On the host, small tensors are real. A sampler, a schedule and an optimizer's count need that.
@@ -193,7 +193,7 @@ class KernelsWithNoValues(Kernels):
         return out.set_(storage, 0, result.layout.shape, result.layout.strides)
 
     def _follow_writes(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> None:
-        for tensor in written_arguments(traits.name, traits.written, args, kwargs):
+        for tensor in traits.written_arguments(args, kwargs):
             if not isinstance(tensor, Tensor):
                 continue  # a list, as for an optimizer's step
             forget_values(tensor.untyped_storage())

@@ -9,7 +9,7 @@ from torch import Tensor
 from stridewise._torch.modes import modes_off, schema_of, suggested_format
 from stridewise.cuda.adapter.hollow import Layout
 from stridewise.cuda.adapter.memory import require_plain
-from stridewise.cuda.adapter.operators import Traits, map_tensors
+from stridewise.cuda.adapter.operators import Traits, on_meta
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.profiling.watching import Args, Kwargs, tensors_in
 
@@ -65,15 +65,8 @@ def _key(value: Any, any_float: bool) -> object:
     return type(value), value  # 1, 1.0 and True are equal, and give different dtypes
 
 
-def _on_meta(it: Tensor) -> Tensor:
-    return torch.empty_strided(it.shape, it.stride(), dtype=it.dtype, device="meta")
-
-
 def _from_meta(func: Any, traits: Traits, args: Args, kwargs: Kwargs) -> Any:
-    options = {name: map_tensors(_on_meta, it) for name, it in kwargs.items()}
-    if any(it.name == "device" and it.kwarg_only for it in schema_of(func).arguments):
-        options["device"] = "meta"
-    operands = map_tensors(_on_meta, args)
+    operands, options = on_meta(func, args, kwargs)
     given = tensors_in([operands, *options.values()])
     try:
         result = (_largest if is_bounded(traits, args) else _call)(func, traits, operands, options)

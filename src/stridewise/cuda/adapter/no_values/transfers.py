@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stridewise.cuda.adapter.calls import Calls
 from stridewise.cuda.adapter.hollow import (
     Layout,
     as_scalar,
@@ -18,6 +17,7 @@ from stridewise.cuda.adapter.memory import Buffer, Memory
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.adapter.transfers import Transfers
 from stridewise.cuda.machine import Machine
+from stridewise.profiling.module_calls import running
 from stridewise.trace.settings import MIB
 
 _STAND_IN = (
@@ -30,15 +30,15 @@ _MOST_READS_IN_A_LOOP = 20_000
 
 
 class TransfersWithNoValues(Transfers):
-    def __init__(self, machine: Machine, memory: Memory, calls: Calls) -> None:
+    def __init__(self, machine: Machine, memory: Memory) -> None:
         super().__init__(machine, memory)
-        self._calls, self._reads, self._modules_called = calls, 0, 0
+        self._reads, self._modules_called = 0, 0
 
     def note_a_read(self) -> None:
         """A loop that waits for a value to change would never end."""
         self._machine.note(_STAND_IN)
-        self._reads = self._reads + 1 if self._modules_called == self._calls.modules_called else 0
-        self._modules_called = self._calls.modules_called
+        self._reads = self._reads + 1 if self._modules_called == running.calls else 0
+        self._modules_called = running.calls
         if self._reads > _MOST_READS_IN_A_LOOP:
             self._reads = 0
             what = f"a loop that has read {_MOST_READS_IN_A_LOOP:,} values and called no module"

@@ -85,16 +85,6 @@ def _next_batch(original: Any, iterator: Any) -> Any:
     return replaced.pin_batch(batch) if getattr(iterator, "pins_here", False) else batch
 
 
-def _call_module(original: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    calls = active.require().calls
-    (running := calls.modules).append(module)
-    calls.modules_called += 1
-    try:
-        return original(module, *args, **kwargs)
-    finally:
-        running.pop()
-
-
 def patches() -> Iterator[Patch]:
     yield from (around(it)(_run_backward) for it in replaced.RUN_BACKWARD)
     yield around(replaced.PUSH_SAVED_TENSOR_HOOKS)(_push_hooks)
@@ -105,6 +95,5 @@ def patches() -> Iterator[Patch]:
     yield around(replaced.CHOOSE_COMPILER)(_skip_compiler)
     yield around(replaced.START_LOADER)(_start_loader)
     yield around(replaced.NEXT_BATCH)(_next_batch)
-    yield around(replaced.CALL_MODULE)(_call_module)
     yield around("torch.get_device_module")(lambda original, device=None: original(device or CUDA))
     yield instead("torch.backends.cudnn.is_acceptable", lambda _: False)

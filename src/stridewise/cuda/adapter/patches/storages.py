@@ -14,7 +14,6 @@ from stridewise.cuda.adapter.memory import Buffer, whole
 from stridewise.cuda.adapter.patches.making import Patch, around
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.memory.placement import is_hollow
-from stridewise.profiling.tracker import Tracker
 
 _STORAGE = "torch.UntypedStorage"
 
@@ -69,14 +68,14 @@ def _resize(original: Any, storage: Any, nbytes: int) -> Any:
     if buffer is None:
         with modes_off():
             original(storage, nbytes)
-        for tracker in Tracker.running:
+        for tracker in active.require().memory.listeners:
             tracker.resized(storage)
         return storage
     if not buffer.on_device:
         raise refusal("resizing a pinned storage", "Make a new tensor.")
     gpu = active.require()
     with gpu.machine.lock, modes_off():
-        Tracker.before_each(())
+        gpu.memory.listeners.before(())
         gpu.memory.require_room_for(nbytes)
         original(storage, nbytes)
         gpu.transfers.follow_resize(storage)
