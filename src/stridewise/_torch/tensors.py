@@ -81,6 +81,13 @@ def module_members(module: torch.nn.Module) -> dict[str, Any]:
     return {**module._parameters, **module._buffers, **module._modules}
 
 
+@needed_by("Finding the tensors of a module")
+def member_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """The dicts themselves. A module that is half built may lack some."""
+    own = vars(module)
+    return [own, *(own[name] for name in ("_parameters", "_buffers") if name in own)]
+
+
 def module_attributes(module: torch.nn.Module) -> dict[str, Any]:
     """All else that it holds, apart from its hooks."""
     tables = ("_parameters", "_buffers", "_modules")
@@ -101,9 +108,3 @@ def move_storage(storage: Any, to: Any) -> torch.UntypedStorage:
     storage._swap_data_ptr_(old)  # a swap needs one side to be empty
     storage._swap_data_ptr_(to)
     return old
-
-
-@needed_by("Saving while some tensors have no values")
-def untyped(storage: Any) -> Any:
-    """`TypedStorage.untyped()` would warn."""
-    return storage._untyped_storage if isinstance(storage, torch.TypedStorage) else storage

@@ -26,8 +26,9 @@ def _path(word: str) -> Path:
 
 _exercise = click.argument("exercise", required=False)
 _steps = click.option(
-    "--steps", type=click.IntRange(1), metavar="N", help="Stop after N steps of the optimizer."
+    "--steps", type=click.IntRange(1), metavar="N", help="Stop after N steps of each optimizer."
 )
+_gpu = click.option("--gpu", metavar="CARD", help="Such as t4, l4, rtx4090, a100-80gb or h100.")
 _PASSING_ON = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 _WHICH = "EXERCISE is an id or a path. The default is the exercise that you are working on."
 
@@ -174,10 +175,32 @@ def update() -> int:
     return setting_up.update()
 
 
+@stridewise.command(
+    context_settings={"allow_interspersed_args": False},
+    epilog="The script changes none of your files, and sends nothing to any service. The exit code "
+    "is 0 if it fits, 1 if it does not, 2 if the script failed, and 3 if we cannot tell.",
+)
+@_gpu
+@click.option("--memory", metavar="SIZE", help="The card's size as it is sold, such as 24GB.")
+@_steps
+@click.option("--python", metavar="PATH", help="The Python of your own environment.")
+@click.option("--json", "json_file", type=_path, metavar="FILE", help="Write the figures here.")
+@click.option("-m", "is_module", is_flag=True, help="Run a module, as `python -m` does.")
+@click.argument("program", metavar="(SCRIPT.py | -m MODULE)")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS]...")
+def fit(gpu: str | None, memory: str | None, json_file: Path | None, **request: Any) -> int:
+    """Say whether a script fits on a GPU, with no GPU."""
+    from stridewise.cli.fitting import fit
+    from stridewise.running.request import Request
+
+    return fit(Request(**request), gpu, memory, json_file)
+
+
 @stridewise.command(context_settings={"allow_interspersed_args": False})
 @click.option("--svg", type=_path, metavar="FILE", help="Write the timeline here.")
-@click.option("--memory", metavar="SIZE", help="The size of the GPU's memory, such as 24GiB.")
-@click.option("--no-values", is_flag=True, help="Compute nothing, so that any model runs quickly.")
+@_gpu
+@click.option("--memory", metavar="SIZE", help="The room for tensors, such as 24GiB.")
+@click.option("--no-values", is_flag=True, help="Compute nothing, and change no file.")
 @_steps
 @click.argument("script", type=_path, metavar="SCRIPT.py")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS]...")
@@ -185,14 +208,17 @@ def simulate(
     script: Path,
     arguments: tuple[str, ...],
     svg: Path | None,
+    gpu: str | None,
     memory: str | None,
     no_values: bool,
     steps: int | None,
 ) -> int:
     """Run a CUDA script with no GPU: its races, waits and peak."""
     from stridewise.cli.simulating import simulate
+    from stridewise.running.request import Request
 
-    return simulate(script, list(arguments), svg, memory, values=not no_values, steps=steps)
+    request = Request(str(script), arguments, has_values=not no_values, steps=steps)
+    return simulate(request, svg, memory, gpu)
 
 
 @stridewise.command(
@@ -206,7 +232,7 @@ def profile(file: Path, arguments: tuple[str, ...], steps: int | None) -> int:
     """Show what is alive at the peak of a script or a snapshot."""
     from stridewise.cli.profiling import profile
 
-    return profile(file, list(arguments), steps)
+    return profile(file, arguments, steps)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,19 +1,20 @@
 """`stridewise profile`: the peak of a script on the devices that are there, or of a snapshot."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from stridewise._text.evidence import as_text, evidence
 from stridewise.cli import scripts
 from stridewise.course.errors import CourseError
+from stridewise.profiling.report import in_full
+from stridewise.profiling.result import Findings
+from stridewise.running import launch, text
+from stridewise.running.report import Cause
+from stridewise.running.request import Request
 from stridewise.trace.snapshots import SnapshotError
 
-if TYPE_CHECKING:
-    from stridewise.profiling.report import Profile
 
-
-def profile(file: Path, arguments: list[str], steps: int | None) -> int:
+def profile(file: Path, arguments: tuple[str, ...], steps: int | None) -> int:
     if not file.is_file():
         raise CourseError(f"There is no file {file}. Name a Python script or a memory snapshot.")
     if not _is_a_script(file):
@@ -23,11 +24,16 @@ def profile(file: Path, arguments: list[str], steps: int | None) -> int:
             )
         _report(_read(file))
         return 0
-    found, ending = scripts.run(file, arguments, steps, _profiling())
-    if found is not None:
-        print()
-        _report(found)
-    return ending.code
+    for notice in scripts.notices_about(arguments, file):
+        print(notice, file=sys.stderr, flush=True)
+    report = launch.run(Request(str(file), arguments, is_simulated=False, steps=steps))
+    if report.findings is None:
+        raise CourseError(report.problem or "The profiler could not start.")
+    print()
+    _report(report.findings)
+    if idle := [it for it in report.doubts if it.cause is Cause.IDLE_OPTIMIZER]:
+        print(f"\n{as_text(evidence(*text.about_doubts(idle)))}")
+    return scripts.exit_code(report.ending)
 
 
 def _is_a_script(file: Path) -> bool:
@@ -35,28 +41,18 @@ def _is_a_script(file: Path) -> bool:
     return file.suffix.lower() == ".py"
 
 
-def _read(file: Path) -> "Profile":
+def _read(file: Path) -> Findings:
     from stridewise.profiling.snapshot_reading import read_snapshot
 
     try:
-        return read_snapshot(file)
+        return read_snapshot(file).findings
     except SnapshotError as error:
         raise CourseError(f"{error} If it is a script, give it a name that ends in .py.") from None
 
 
-@contextmanager
-def _profiling() -> Iterator["Profile"]:
-    from stridewise._torch.process import import_compiler
-    from stridewise.profiling.profile import profiling
-
-    import_compiler()  # now, so that the profile can switch it off
-    with profiling(None, existing=[]) as found:
-        yield found
-
-
-def _report(found: "Profile") -> None:
+def _report(found: Findings) -> None:
     from stridewise.figures import profile_drawing
 
-    if found.findings.peak_time:
-        print(profile_drawing.draw(found.findings), end="\n\n")
-    print(found)
+    if found.peak_time:
+        print(profile_drawing.draw(found), end="\n\n")
+    print(as_text(in_full(found)))

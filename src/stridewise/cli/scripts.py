@@ -1,102 +1,59 @@
-"""Running a user's script as Python would, inside a context of ours."""
+"""What `fit`, `simulate` and `profile` check before they run a script."""
 
-import runpy
-import sys
-import threading
-import traceback
-from contextlib import AbstractContextManager
+import re
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
 
-from stridewise._text.words import count
+import click
 
-Started = TypeVar("Started")
+from stridewise.course.errors import CourseError
+from stridewise.course.text import decode
+from stridewise.cuda.cards import Card, card_named
+from stridewise.running.report import Ending
+
 FAILURE, INTERRUPTED = 2, 130
+_READS_ARGUMENTS = re.compile(r"argv|[Pp]arse|click|typer|fire|tyro|hydra|absl|[Ff]lags|CLI")
 
 
-class Ending(NamedTuple):
-    code: int
-    words: str
-    ran_out_of_memory: bool = False
+def exit_code(ending: Ending) -> int:
+    if ending is Ending.INTERRUPTED:
+        return INTERRUPTED
+    return 0 if ending in (Ending.FINISHED, Ending.HAD_ENOUGH) else FAILURE
 
 
-_FINISHED = Ending(0, "on the path that this run took")
-_FAILED = Ending(FAILURE, "before the script failed")
-_STOPPED = Ending(INTERRUPTED, "before you stopped the script")
+def require_script(script: Path) -> None:
+    if not script.is_file():
+        raise CourseError(f"There is no file {script}. Name the Python script to run.")
+    if script.suffix.lower() == ".ipynb":
+        raise CourseError(
+            f"{script} is a notebook. Make a script of it first: jupyter nbconvert --to script"
+        )
 
 
-class _EnoughSteps(BaseException):
-    """Not an Exception, which a training loop may catch."""
-
-
-def run(
-    script: Path, arguments: list[str], steps: int | None, context: AbstractContextManager[Started]
-) -> tuple[Started | None, Ending]:
-    """What the context gave, if it could start, and how the script ended."""
-    sys.argv = [str(script), *arguments]
-    sys.path.insert(0, str(script.resolve().parent))
-    path, started = str(script.absolute()), None
+def card_option(name: str) -> Card:
     try:
-        with context as started:
-            profile: Any = started[1] if isinstance(started, tuple) else started
-            stop_after(steps, profile._source)
-            return started, _run_to_the_end(path)
-    except _EnoughSteps:
-        return started, Ending(0, f"in the first {count(steps or 0, 'step')}")
-    except KeyboardInterrupt:
-        return started, _STOPPED
-    except BaseException as error:
-        sys.stdout.flush()
-        _print_from(path, error)
-        return started, _FAILED._replace(ran_out_of_memory=_is_explained(error))
-    finally:
-        sys.stdout.flush()
+        return card_named(name)
+    except ValueError as error:
+        raise CourseError(
+            f"--gpu: {error} For another card, give its size with --memory."
+        ) from None
 
 
-def _run_to_the_end(path: str) -> Ending:
-    threads = set(threading.enumerate())
-    try:
-        runpy.run_path(path, run_name="__main__")
-    except SystemExit as error:
-        if error.code not in (None, 0):
-            print(f"The script exited with {error.code}.", file=sys.stderr)
-            return _FAILED
-    _wait_for(set(threading.enumerate()) - threads)
-    return _FINISHED
-
-
-def stop_after(steps: int | None, tracker: Any) -> None:
-    from stridewise._torch.engine import after_backward, is_in_backward
-
-    def after_step() -> None:
-        taken = tracker.steps_of.values()
-        if steps and (min(taken) >= steps or max(taken) > steps):
-            after_backward(_stop) if is_in_backward() else _stop()
-
-    tracker.after_step = after_step
-
-
-def _stop() -> None:
-    raise _EnoughSteps
-
-
-def _is_explained(error: BaseException) -> bool:
-    return type(error).__name__ == "OutOfMemoryError" and hasattr(error, "__notes__")
-
-
-def _wait_for(threads: set[threading.Thread]) -> None:
-    """Python waits for them too, before it exits. An idle pool's workers end only at the exit."""
-    for thread in threads:
-        target = getattr(thread, "_target", None) or thread
-        if not thread.daemon and not str(target.__module__).startswith("concurrent.futures"):
-            thread.join()
-
-
-def _print_from(script: str, error: BaseException) -> None:
-    """The traceback as Python would show it: from the script, without our frames."""
-    report = traceback.TracebackException.from_exception(error)
-    package = str(Path(__file__).parents[1])
-    names = [frame.filename for frame in report.stack]
-    frames = report.stack[names.index(script) :] if script in names else []
-    report.stack[:] = [frame for frame in frames if not frame.filename.startswith(package)]
-    report.print()
+def notices_about(arguments: tuple[str, ...], script: Path | None) -> list[str]:
+    """Our own options after the script's name go to the script, which may ignore them."""
+    ours = {name for it in click.get_current_context().command.params for name in it.opts}
+    text = decode(script.read_bytes()) if script else ""
+    named = [it for word in arguments if (it := word.partition("=")[0]) in ours and it[:2] == "--"]
+    for option in named:
+        # Without --no-values, the run would really write its checkpoints.
+        may_be_read = option != "--no-values" and (not script or _READS_ARGUMENTS.search(text))
+        if option not in text and not may_be_read:
+            raise CourseError(
+                f"{' and '.join(named)} came after the script's name, where options go to the "
+                f"script. The script does not seem to read {option}, so nothing was run. Put our "
+                "options before the script's name."
+            )
+    return [
+        f"Note: {option} came after the script's name, so it went to the script. If it was meant "
+        "for us, put it before the script's name."
+        for option in named
+    ]

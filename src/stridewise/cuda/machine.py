@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 
 from stridewise._text.frames import SourceLine
 from stridewise.cuda.clocks import HOST, Clock, Lane, Marker, Queue, absorb
+from stridewise.cuda.guesses import Guess
 from stridewise.cuda.pools import Allocation, Pools, Recorder
 from stridewise.cuda.races import Access, Origin, Race, Region, kind_of
 from stridewise.cuda.syncs import Notes, Syncs
@@ -47,6 +48,7 @@ class Machine:
         self.lock = threading.RLock()  # threads take turns, and have one clock between them
         self.is_closed = False
         self.before_blocking: Callable[[str], None] = lambda _: None
+        self.on_guess: Callable[[Guess], None] = lambda _: None
         self.syncs, self.notes = Syncs(), Notes()
         self.duration_of: Callable[[Kind, int], float] = usual_duration
         self.timeline = Timeline()
@@ -73,7 +75,9 @@ class Machine:
     def current(self, queue: Queue) -> None:
         self._of_thread.current = queue
 
-    def note(self, sentence: str) -> None:
+    def note(self, sentence: str, guess: Guess | None = None) -> None:
+        if guess:
+            self.on_guess(guess)
         if sentence not in self.notes:
             self.notes.append(sentence)
 
@@ -262,6 +266,8 @@ class Machine:
         allocator = self.pools.allocator
         reserved = allocator.reserved
         allocator.empty_cache()
+        if self._pools.demand:
+            self._pools.demand.note_empty_cache()
         if allocator.reserved < reserved:
             finish = max(marker.time for marker in self.mark_all())
             self.idle("empty_cache", finish - self.now + HOST_STEP)

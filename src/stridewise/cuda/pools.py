@@ -14,6 +14,7 @@ from itertools import count
 from stridewise.cuda.clocks import Clock, Lane, Marker, Queue, absorb
 from stridewise.cuda.races import Access, History
 from stridewise.trace.allocator import Block, CachingAllocator
+from stridewise.trace.demand import Demand
 from stridewise.trace.events import Action, Event, Stack
 from stridewise.trace.ids import CPU, GPU, DeviceId, StreamId
 from stridewise.trace.pinned import PinnedAllocator, PinnedBlock
@@ -81,6 +82,7 @@ class Pools:
         self._order = count(1)
         self._stack: Stack = ()
         self._has_settings = False
+        self.demand: Demand | None = None
 
     def configure(self, text: str) -> None:
         self.allocator.settings, self._has_settings = Settings.parse(text), True
@@ -140,6 +142,8 @@ class Pools:
             self.pinned.make_reusable(block)
 
     def _record(self, action: Action, address: int, nbytes: int, stream: StreamId) -> None:
+        if self.demand:
+            self.demand.note(action, address, nbytes, stream)
         if self.recorder.keeps_events:
             event = Event(action, GPU, address, nbytes, stream, self._stack, int(self._now()))
             self.recorder.events.append(event)

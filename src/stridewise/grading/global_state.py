@@ -90,12 +90,6 @@ def _put_back(read: Callable[[], Any], write: Callable[[Any], object], value: An
         write(value)
 
 
-def _without_our_guard(function: Any) -> object:
-    """A simulation with no values guards `torch.save` for good. That is no change by the answer."""
-    is_ours = getattr(function, "__globals__", {}).get("__name__", "").startswith("stridewise.")
-    return function.__wrapped__ if is_ours else function
-
-
 def fingerprint() -> dict[str, object]:
     """State that cannot be put back safely. If it changes, the worker is replaced."""
     functions = {
@@ -106,7 +100,6 @@ def fingerprint() -> dict[str, object]:
     }
     return {
         **functions,
-        "torch.save": id(_without_our_guard(torch.save)),
         **ambient_state(),
         "torch's default device": torch.get_default_device(),
         "inference mode": torch.is_inference_mode_enabled(),

@@ -10,10 +10,9 @@ from stridewise._text.evidence import Markup, Table, as_html, as_markup
 from stridewise._text.words import count
 from stridewise.course.catalogue import Exercise
 from stridewise.course.errors import CourseError
-from stridewise.course.files import write_atomically
+from stridewise.course.files import require_writable, write_atomically
 from stridewise.course.text import decode
 from stridewise.marking.assignment import Assignment
-from stridewise.marking.destinations import require_writable
 from stridewise.marking.marks import Mark, Submission, spelled
 
 _OUR_MARK = '<meta name="generator" content="stridewise">'

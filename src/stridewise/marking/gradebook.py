@@ -5,9 +5,8 @@ import io
 from pathlib import Path
 
 from stridewise._text.words import plain
-from stridewise.course.files import write_atomically
+from stridewise.course.files import require_writable, write_atomically
 from stridewise.marking.assignment import Assignment
-from stridewise.marking.destinations import require_writable
 from stridewise.marking.marks import Submission, spelled
 
 _STATUSES = ("solved", "failed", "todo")

@@ -6,9 +6,8 @@ The format: https://gradescope-autograders.readthedocs.io/en/latest/specs/
 import json
 from pathlib import Path
 
-from stridewise.course.files import write_atomically
+from stridewise.course.files import require_writable, write_atomically
 from stridewise.marking.assignment import Assignment
-from stridewise.marking.destinations import require_writable
 from stridewise.marking.marks import Mark, Submission
 
 _WRITER = {"written_by": "stridewise"}

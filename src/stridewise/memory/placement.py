@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from numpy.lib.array_utils import byte_bounds
 
 from stridewise._torch.tensors import borrowed_address, is_copy_on_write, mkldnn_block
 from stridewise.memory.footprint import Footprint
@@ -115,5 +114,7 @@ def _locate_array(array: np.ndarray[Any, Any]) -> Placement:
         lender = _locate_tensor(owner.base)
         if lender.storage.start <= elements.start and elements.end <= lender.storage.end:
             return replace(lender, elements=elements)
-    start, end = byte_bounds(owner)
+    first = owner.__array_interface__["data"][0]
+    whole = Footprint("cpu", first, owner.shape, owner.strides, owner.itemsize)
+    start, end = (first, first) if whole.is_empty else (whole.start, whole.end)
     return Placement(elements, Footprint.block("cpu", start, end - start), id(owner), "cpu")

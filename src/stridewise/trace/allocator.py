@@ -74,8 +74,11 @@ class CachingAllocator:
     def __init__(self, capacity: int | None = None, settings: Settings | None = None) -> None:
         self.capacity, self.settings = capacity, settings or Settings()
         self.allowed: int | None = None  # by set_per_process_memory_fraction
+        self.outside = 0  # what the device has beyond the capacity, for CUDA's context
+        self.ceiling: int | None = None  # if set, a request may go past the capacity, up to here
+        self.when_full: Callable[[int], None] = lambda _: None  # told the size of that request
         self.statistics = Statistics()
-        self.most_ever_allocated = 0  # the peak in the statistics can be reset
+        self.most_ever_allocated = self.most_ever_reserved = 0  # the statistics can be reset
         self.segments: dict[int, Segment] = {}
         self.before_release: Callable[[], None] = lambda: None  # makes the held blocks reusable
         self.record: Callable[[Action, int, int, StreamId], None] | None = None
@@ -85,6 +88,11 @@ class CachingAllocator:
     @property
     def limit(self) -> int | None:
         return self.capacity if self.allowed is None else self.allowed
+
+    @property
+    def hard_limit(self) -> int | None:
+        """Past this, a request fails."""
+        return self.ceiling if self.ceiling and self.allowed is None else self.limit
 
     @property
     def allocated(self) -> int:
@@ -190,6 +198,7 @@ class CachingAllocator:
         for tally in self._tallies_of(segment):
             tally.add(size)
         self.statistics.counts["num_device_alloc"] += 1
+        self.most_ever_reserved = max(self.most_ever_reserved, self.reserved)
         if self.record:
             self.record(Action.RESERVE, address, size, segment.stream)
         return segment
@@ -218,7 +227,9 @@ class CachingAllocator:
         if not self._has_room_for(wanted):
             self.empty_cache()
             self.statistics.counts["num_alloc_retries"] += 1
-        if not self._has_room_for(wanted):
+            if not self._has_room_for(wanted):
+                self.when_full(nbytes)
+        if self.hard_limit is not None and self.reserved + wanted > self.hard_limit:
             self.statistics.counts["num_ooms"] += 1
             if self.record:
                 self.record(Action.OUT_OF_MEMORY, self.unreserved, size, pool[0])
@@ -240,19 +251,22 @@ class CachingAllocator:
 
     @property
     def unreserved(self) -> int:
-        return max(self.total - self.reserved, 0)
+        return max(self.total - self.outside - self.reserved, 0)
 
     @property
     def total(self) -> int:
         """A device with no limit still has to report a size."""
-        return self.capacity or max(80 * 1024 * MIB, self.reserved)
+        return (
+            self.capacity + self.outside if self.capacity else max(80 * 1024 * MIB, self.reserved)
+        )
 
     def _out_of_memory(self, wanted: int) -> str:
         allowed = "" if self.allowed is None else f"{_spelled(self.allowed)} allowed; "
+        in_use = _spelled(self.reserved + self.outside)
         return (
             f"CUDA out of memory. Tried to allocate {_spelled(wanted)}. GPU 0 has a total capacity "
             f"of {_spelled(self.total)} of which {_spelled(self.unreserved)} is free. Including "
-            f"non-PyTorch memory, this process has {_spelled(self.reserved)} memory in use. "
+            f"non-PyTorch memory, this process has {in_use} memory in use. "
             f"{allowed}Of the allocated memory {_spelled(self.allocated)} is allocated by PyTorch, "
             f"and {_spelled(self.reserved - self.allocated)} is reserved by PyTorch but "
             "unallocated. If reserved but unallocated memory is large try setting "

@@ -17,7 +17,9 @@ from stridewise.cuda.adapter.no_values.kernels import KernelsWithNoValues
 from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
 from stridewise.cuda.adapter.origins import Origins, stack
 from stridewise.cuda.adapter.transfers import Transfers
+from stridewise.cuda.cards import CONTEXT, Card
 from stridewise.cuda.clocks import Marker
+from stridewise.cuda.guesses import Guess
 from stridewise.cuda.machine import Machine
 from stridewise.trace.ids import ThreadId
 
@@ -27,12 +29,14 @@ _NOT_DEBUGGED = ("event.synchronize()", "torch.cuda.synchronize()")
 
 
 class Device:
-    def __init__(self, capacity: int | None, *, has_values: bool) -> None:
-        self.calls = Calls()
+    def __init__(self, capacity: int | None, card: Card | None, *, has_values: bool) -> None:
+        self.calls, self.card = Calls(), card
         origins = Origins(self.calls)
         self.machine = machine = Machine(origins.line, origins.origin, stack, capacity)
+        if card and capacity is None:
+            machine.pools.allocator.capacity, machine.pools.allocator.outside = card.room, CONTEXT
         machine.before_blocking = self._debug_sync
-        self.memory = Memory(machine, has_values=has_values)
+        self.memory = Memory(machine, card, has_values=has_values)
         self.transfers = (Transfers if has_values else TransfersWithNoValues)(machine, self.memory)
         self.autocast = Autocast(self.memory)
         self.current = CurrentStream(machine, self.memory, self.transfers, self.calls)
@@ -66,8 +70,8 @@ class Device:
             modes.enter_context(self.functions)
             yield
 
-    def note(self, sentence: str) -> None:
-        self.machine.note(sentence)
+    def note(self, sentence: str, guess: Guess | None = None) -> None:
+        self.machine.note(sentence, guess)
 
     def block(self, why: str, markers: list[Marker]) -> None:
         self.machine.block(why, markers)
@@ -86,4 +90,5 @@ class Device:
         with self.machine.lock, modes_off():
             self.machine.is_closed = True
             self.autocast.close()
+            self.kernels.scratch.close()
             self.memory.close()

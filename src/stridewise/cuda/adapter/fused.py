@@ -1,17 +1,23 @@
 """Functions for which a GPU has fused kernels, which save less for backward than the CPU's do."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from stridewise._torch.modes import cuda_autocast_off, operator_named
+from stridewise.cuda.cards import A100
+from stridewise.cuda.guesses import Guess
 
 _HALF = (torch.float16, torch.bfloat16)
 _LARGEST_FLASH_HEAD = 256
 
 
 def attention(
+    capability: tuple[int, int],
+    on_guess: Callable[[Guess], None],
+    /,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -22,7 +28,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """It chooses a kernel as an A100 does. Only the last of the three keeps the score matrix."""
+    """It chooses a kernel as the card does. Only the last of the three keeps the score matrix."""
     allowed, operands = torch.backends.cuda, (query, key, value)
     width, is_grouped = query.shape[-1], query.dim() > 2 and query.shape[-3] != key.shape[-3]
     can_fuse = all(
@@ -35,6 +41,7 @@ def attention(
         if (
             can_fuse
             and (allowed.flash_sdp_enabled() or allowed.cudnn_sdp_enabled())
+            and capability >= A100
             and query.dtype in _HALF
             and attn_mask is None
             and width == value.shape[-1] <= _LARGEST_FLASH_HEAD
@@ -46,7 +53,7 @@ def attention(
         if (
             can_fuse
             and allowed.mem_efficient_sdp_enabled()
-            and query.dtype in (*_HALF, torch.float32)
+            and query.dtype in (*_HALF[: 1 + (capability >= A100)], torch.float32)
             and not is_grouped
             and all(it.shape[-1] * it.itemsize % 16 == 0 for it in operands)
         ):
@@ -54,6 +61,9 @@ def attention(
             has_backward = torch.is_grad_enabled() and any(it.requires_grad for it in operands)
             efficient = operator_named("_scaled_dot_product_efficient_attention")
             return efficient(*operands, bias, has_backward, dropout_p, is_causal, scale=scale)[0]
+        is_newer = capability >= (9, 0) or torch.__version__ >= "2.14"
+        if can_fuse and is_grouped and is_newer:  # those have fused kernels that we do not model
+            on_guess(Guess.OTHER_KERNEL)
         plain = operator_named("_scaled_dot_product_attention_math")
         options = {"scale": scale, "enable_gqa": enable_gqa}
         return plain(*operands, attn_mask, dropout_p, is_causal, **options)[0]

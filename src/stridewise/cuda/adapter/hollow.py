@@ -6,7 +6,6 @@ that reaches the bytes behind our back reads zeros, where a null pointer would c
 
 import mmap
 import sys
-import weakref
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -22,10 +21,10 @@ Number = bool | int | float | complex
 # Libraries take equal addresses for tied weights, so each storage starts somewhere else.
 _STEP, _PLACES = 16, 2**22
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+_COUNTING = (torch.bool, torch.int16, torch.int32, torch.int64)  # 8 bits are for images and weights
+_LARGEST_KNOWN = 2**23
 _places = count()
 _ranges: list[mmap.mmap] = []  # a larger one is added when a tensor needs it
-_alive: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
-_host_address = UntypedStorage.data_ptr  # a simulation replaces the method
 
 
 class Layout(NamedTuple):
@@ -41,6 +40,11 @@ class Layout(NamedTuple):
         return cls(nbytes, it.dtype, tuple(it.shape), it.stride(), int(it.storage_offset()))
 
 
+def keeps_values(dtype: torch.dtype, nbytes: int) -> bool:
+    """Whether such a tensor on the GPU has real values, when they can be known."""
+    return dtype in _COUNTING and nbytes <= _LARGEST_KNOWN
+
+
 def hollow(layout: Layout, stand_in: Number) -> Tensor:
     """Call it with the modes off."""
     storage = _storage(layout.nbytes)
@@ -53,16 +57,11 @@ def forget_values(storage: UntypedStorage, stand_in: Number = 1) -> None:
     """From now on it counts as having no values. Any bytes that it has stay as they are."""
     if not is_hollow(storage):
         setattr(storage, STAND_IN, stand_in)
-        _alive.add(storage)
 
 
-def any_is_alive() -> bool:
-    return bool(_alive)
-
-
-def addresses() -> list[range]:
-    """Of every storage that has no values."""
-    return [range(_host_address(it), _host_address(it) + it.nbytes()) for it in list(_alive)]
+def restore_values(storage: UntypedStorage) -> None:
+    """For a storage whose bytes were real before `forget_values`."""
+    vars(storage).pop(STAND_IN, None)
 
 
 def resize(storage: UntypedStorage, nbytes: int) -> None:

@@ -17,9 +17,11 @@ from stridewise.cuda.adapter.operators import (
     traits_of,
     widened,
 )
-from stridewise.cuda.adapter.refusals import refusal
+from stridewise.cuda.adapter.refusals import NotSimulatedError, refusal
+from stridewise.cuda.adapter.scratch_memory import ScratchMemory
 from stridewise.cuda.adapter.transfers import BLOCKING_COPY, Transfers
 from stridewise.cuda.adapter.waits import FROM_THE_HOST, INDEXING, RESULT_ON_THE_HOST
+from stridewise.cuda.guesses import Guess
 from stridewise.cuda.machine import Machine, Touch
 from stridewise.profiling.storages import as_ours
 from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher, tensors_in
@@ -99,6 +101,7 @@ class Kernels(Watcher):
         super().__init__()  # type: ignore[no-untyped-call]
         self._machine, self._memory, self._transfers = machine, memory, transfers
         self._calls, self.listeners = calls, memory.listeners
+        self.scratch = ScratchMemory(machine, memory)
 
     def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         if self._machine.is_closed:  # a thread can outlive the simulation
@@ -114,8 +117,14 @@ class Kernels(Watcher):
                 return self._on_host(func, args, kwargs, traits)
             with self._machine.lock:
                 self.listeners.before(args)
-                result = self._run(func, args, kwargs, traits)
+                try:
+                    result = self._run(func, args, kwargs, traits)
+                except NotSimulatedError:
+                    self._machine.on_guess(Guess.REFUSED)
+                    raise
                 self.listeners.after(traits.name, args, result)
+                if self._memory.card:
+                    self.scratch.after(func, args, result)
                 return result
 
     def _run(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:

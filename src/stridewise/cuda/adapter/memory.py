@@ -7,6 +7,7 @@ host only ever reads those. Pinned memory has one set, its block, which copies r
 
 import ctypes
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +17,11 @@ from stridewise._text.evidence import as_text, evidence
 from stridewise._torch.modes import functions_off, has_own_dispatch, unwrapped, with_lazy_signs
 from stridewise.cuda.adapter.backing import UNWRITTEN, Backing
 from stridewise.cuda.adapter.refusals import refusal
+from stridewise.cuda.cards import A100, Card
 from stridewise.cuda.machine import Machine, Touch
 from stridewise.cuda.pools import Allocation
 from stridewise.cuda.races import Region, region_of
+from stridewise.memory.placement import is_hollow
 from stridewise.profiling.listeners import Listeners
 from stridewise.profiling.report import what_is_alive
 from stridewise.profiling.storages import as_ours
@@ -85,11 +88,18 @@ class Buffer:
 class Memory:
     """Call the methods that make or use tensors with the simulator's modes off."""
 
-    def __init__(self, machine: Machine, *, has_values: bool) -> None:
-        self._machine, self.has_values = machine, has_values
+    def __init__(self, machine: Machine, card: Card | None, *, has_values: bool) -> None:
+        self._machine, self.card, self.has_values = machine, card, has_values
+        # With no values: before a real tensor is written, and before Python gets a made-up value.
+        self.before_write: Callable[[torch.Tensor], None] = lambda _: None
+        self.before_export: Callable[[], None] = lambda: None
         self._buffers: dict[int, Buffer] = {}
         self.listeners = Listeners(self.block_size)
         self._host_bytes = 0  # that the segments take
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        return self.card.capability if self.card else A100
 
     def find(self, thing: object) -> Buffer | None:
         """The buffer of a tensor or a storage; None if it is ordinary host memory."""
@@ -141,7 +151,7 @@ class Memory:
     def require_room_for(self, nbytes: int) -> None:
         """A tensor that cannot fit must fail before the host tries to make it."""
         allocator = self._machine.pools.allocator
-        if allocator.limit is not None and allocator.allocated + nbytes > allocator.limit:
+        if allocator.hard_limit is not None and allocator.allocated + nbytes > allocator.hard_limit:
             self._allocate(nbytes)
 
     def _allocate(self, nbytes: int) -> Allocation:
@@ -220,7 +230,7 @@ class Memory:
                     nbytes = min(buffer.allocation.nbytes, storage.nbytes())
                     real = buffer.backing.typed(torch.uint8).data_ptr() + buffer.start
                     ctypes.memmove(host_address(storage), real, nbytes)
-                elif buffer.on_device and storage is not None and not self.has_values:
+                elif buffer.on_device and storage is not None and is_hollow(storage):
                     as_ours(whole(storage))  # it has no bytes, so a later profile must not count it
                 buffer.backing = None
             for segment in self._machine.pools.allocator.segments.values():

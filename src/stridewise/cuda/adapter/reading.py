@@ -45,12 +45,12 @@ class Reading:
         with self._machine.lock, modes_off():
             buffer, readable = self._memory.find(tensor), self._transfers.readable
             if buffer is None:
-                return readable(tensor)
+                return readable(tensor, why)
             if buffer.on_device:
-                return readable(self._transfers.move(tensor.detach(), why))
+                return readable(self._transfers.move(tensor.detach(), why), why)
             self._memory.catch_up()
             self._machine.touch_from_host(why, buffer.touch(tensor, False))
-            return readable(tensor) if has_no_values(tensor) else tensor.detach().clone()
+            return readable(tensor, why) if has_no_values(tensor) else tensor.detach().clone()
 
     def _is_ordinary(self, thing: object) -> bool:
         is_hollow = isinstance(thing, Tensor) and has_no_values(thing)

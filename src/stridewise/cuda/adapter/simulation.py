@@ -11,8 +11,11 @@ from stridewise._torch.modes import default_device_restored
 from stridewise._torch.process import import_compiler
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.device import Device
+from stridewise.cuda.adapter.no_values.files import protecting_files
+from stridewise.cuda.adapter.no_values.older import keeping_older_values
 from stridewise.cuda.adapter.patches import patched
-from stridewise.cuda.adapter.patches.saving import guard_saving
+from stridewise.cuda.adapter.patches.saving import tensor_with_no_values
+from stridewise.cuda.cards import Card, card_named
 from stridewise.cuda.races import Races
 from stridewise.cuda.syncs import Notes, Syncs
 from stridewise.cuda.timeline import Timeline
@@ -22,8 +25,8 @@ from stridewise.profiling.profile import tracking
 from stridewise.profiling.tracker import Tracker
 
 NOT_COUNTED = (
-    "A real GPU needs more than its tensors. Not counted here: the CUDA context, which is usually "
-    "several hundred MiB, the workspaces of cuBLAS and cuDNN, and temporaries inside a kernel."
+    "A real GPU needs more than its tensors: for the CUDA context, for the workspaces of cuBLAS "
+    "and cuDNN, and for temporaries inside a kernel. `stridewise fit` allows for those."
 )
 
 
@@ -46,7 +49,9 @@ class Simulation:
 
 
 @contextmanager
-def simulate_cuda(memory: int | str | None = None, values: bool = True) -> Iterator[Simulation]:
+def simulate_cuda(
+    memory: int | str | None = None, values: bool = True, gpu: str | None = None
+) -> Iterator[Simulation]:
     """Run ordinary `torch.cuda` code on a simulated GPU, and find the races between its streams.
 
     Put your code in a `with` block. The code runs on the CPU, and no real GPU is used. The work of
@@ -78,12 +83,19 @@ def simulate_cuda(memory: int | str | None = None, values: bool = True) -> Itera
     `torch.cuda.memory_allocated()` and the related functions report what PyTorch's allocator would.
     The traceback of that error also shows what was alive.
 
-    With `values=False`, nothing is computed, and tensors have a size but no values. So a model of
-    any size runs in seconds, and you can ask whether it would fit. Build the model inside the
-    block: a model that you move to this GPU loses its weights. If your code reads a value, as
-    `item()` does, it gets a stand-in, which is usually 1. Small tensors on the CPU stay real.
-    `torch.save` and safetensors write no file for tensors that have no values. Do not compute
-    with such tensors after the block: their elements are undefined.
+    `gpu` names a real card, such as `"t4"`, `"l4"`, `"rtx4090"`, `"a100-80gb"` or `"h100"`. The
+    simulated GPU then has the memory that this card really has, less what CUDA needs for itself.
+    If you also pass `memory`, that is the room for tensors.
+
+    With `values=False`, tensors on the GPU have a size but no values. So a model of any size runs
+    in seconds, and you can ask whether it would fit. If your code reads a value, as `item()` does,
+    it gets a made-up value, which is usually 1. Small tensors on the CPU stay real, and so do token
+    ids, masks and lengths on the GPU. Such a block changes nothing of yours:
+
+    - A tensor, a model or an optimizer that existed before the block has its old values after it.
+    - A tensor that has no values raises an error if you use it after the block.
+    - Writing or deleting a file raises `PermissionError`, and so does starting another program.
+      You can still use `tempfile`, download a model, and call `_dump_snapshot`.
 
     >>> with sw.simulate_cuda() as gpu:
     ...     x = torch.ones(2).pin_memory()
@@ -94,26 +106,43 @@ def simulate_cuda(memory: int | str | None = None, values: bool = True) -> Itera
     >>> [race.kind for race in gpu.races]
     ['RAW']
     """
+    card, capacity = (
+        card_named(gpu) if gpu else None,
+        None if memory is None else parse_size(memory),
+    )
     if active.in_progress():
         raise RuntimeError("simulate_cuda() is already running. Use the enclosing one.")
+    with ExitStack() as stack:
+        before_write = None if values else stack.enter_context(keeping_older_values())
+        device = stack.enter_context(simulating(capacity, card, has_values=values))
+        if before_write:
+            device.note(NOT_COUNTED)
+            device.memory.before_write = before_write
+            device.memory.before_export = stack.enter_context(
+                protecting_files(device.machine, device.calls)
+            )
+        if device.machine.has_limit and not device.memory.listeners:
+            stack.enter_context(tracking(Tracker(finds_growth=False)))  # for the error's note
+        yield Simulation.of(device)
+
+
+@contextmanager
+def simulating(capacity: int | None, card: Card | None, *, has_values: bool) -> Iterator[Device]:
+    """With no values, the caller must keep the user's files and tensors safe."""
     import_compiler()  # later, it would copy our stand-ins into tables of its own
-    gpu = Device(None if memory is None else parse_size(memory), has_values=values)
-    if not values:
-        gpu.note(NOT_COUNTED)
-        guard_saving()
+    gpu = Device(capacity, card, has_values=has_values)
     with ExitStack() as stack:
         stack.enter_context(active.running(gpu))
         stack.callback(gpu.close)
         stack.enter_context(default_device_restored())
         stack.enter_context(patched())
+        stack.enter_context(torch.serialization.safe_globals([tensor_with_no_values]))
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(following_modules())
         stack.enter_context(gpu.watching())
         for tracker in Operators.trackers():
             stack.enter_context(gpu.memory.listeners.telling(tracker))
-        if memory is not None and not gpu.memory.listeners:  # to say what was alive, if it runs out
-            stack.enter_context(tracking(Tracker(finds_growth=False)))
-        yield Simulation.of(gpu)
+        yield gpu
 
 
 def running_or_new() -> AbstractContextManager[Simulation]:

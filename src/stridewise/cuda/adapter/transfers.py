@@ -49,7 +49,7 @@ class Transfers:
     def _empty_like(self, source: torch.Tensor, **options: Any) -> torch.Tensor:
         return torch.empty_like(source, **options)
 
-    def readable(self, tensor: torch.Tensor) -> torch.Tensor:
+    def readable(self, tensor: torch.Tensor, why: str) -> torch.Tensor:
         """What Python sees when it reads a tensor on the host."""
         return tensor
 

@@ -13,6 +13,7 @@ from stridewise.cuda.adapter.devices import CUDA
 from stridewise.cuda.adapter.hollow import has_no_values
 from stridewise.cuda.adapter.memory import Memory
 from stridewise.cuda.adapter.refusals import refusal
+from stridewise.cuda.guesses import Guess
 from stridewise.cuda.machine import Machine
 from stridewise.profiling.watching import tensors_in
 
@@ -62,8 +63,9 @@ class Variants:
         if not self._memory.has_values:
             if not all(map(self._memory.on_device, operands)):
                 raise RuntimeError("Expected query, key, value and the mask on the same device")
+            attention = partial(fused.attention, self._memory.capability, self._machine.on_guess)
             return self._mode.call(
-                partial(self._autocast.in_lower_precision, fused.attention), args, kwargs
+                partial(self._autocast.in_lower_precision, attention), args, kwargs
             )
         if kwargs.get("dropout_p", args[4] if len(args) > 4 else 0):
             self._machine.note(_KEEPS_SCORES)
@@ -89,7 +91,7 @@ class Variants:
     def _recurrent(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._memory.has_values or not any(map(self._memory.on_device, args)):
             return self._mode.call(func, args, kwargs)
-        self._machine.note(_RECURRENT)
+        self._machine.note(_RECURRENT, Guess.RECURRENT)
         with mkldnn_off():  # its meta kernel saves no gates for backward, and a GPU does
             return self._mode.call(func, args, kwargs)
 

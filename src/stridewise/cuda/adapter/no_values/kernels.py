@@ -12,6 +12,7 @@ from stridewise.cuda.adapter.hollow import (
     forget_values,
     has_no_values,
     hollow,
+    keeps_values,
     resize,
     set_stand_in,
     stand_in_of,
@@ -22,6 +23,7 @@ from stridewise.cuda.adapter.no_values.shapes import Argument, Shapes, is_bounde
 from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
 from stridewise.cuda.adapter.operators import Traits, map_tensors, traits_of
 from stridewise.cuda.adapter.refusals import NotSimulatedError
+from stridewise.cuda.guesses import Guess
 from stridewise.profiling.watching import Args, Kwargs, tensors_in
 from stridewise.trace.settings import MIB
 
@@ -32,6 +34,7 @@ _BOUNDED = (
     "possible, so a GPU may need less memory."
 )
 _READERS = frozenset({"_local_scalar_dense", "equal", "allclose", "is_nonzero"})
+_ITEM = operator_named("_local_scalar_dense")
 _IS_LEFT_ALIGNED = "_nested_tensor_from_mask_left_aligned"  # TransformerEncoder asks it of a mask
 
 
@@ -44,6 +47,8 @@ class KernelsWithNoValues(Kernels):
 
     def _metadata(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
         is_resize = traits.name.startswith("resize") and not args[0].is_meta
+        if is_resize and not has_no_values(args[0]):
+            self._memory.before_write(args[0])
         if is_resize and (has_no_values(args[0]) or not args[0].numel()):
             layout = self._shapes.of(func, traits, args, kwargs).layout
             if _is_too_large(layout) and not args[0].untyped_storage().nbytes():
@@ -65,7 +70,10 @@ class KernelsWithNoValues(Kernels):
                     self._memory.pin(tensor)
 
     def _make_on_device(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
-        result = self._without_running(func, args, kwargs, traits, on_device=True)
+        if not traits.is_uninitialised and self._gives_known_values(func, args, kwargs, traits):
+            result = self._really_run(func, args, kwargs)
+        else:
+            result = self._without_running(func, args, kwargs, traits, on_device=True)
         if not traits.is_uninitialised:
             self._queue(traits, [], result)
         return result
@@ -75,6 +83,8 @@ class KernelsWithNoValues(Kernels):
         is_meta = str(kwargs.get("device")) == "meta" or any(it.is_meta for it in tensors)
         if traits.is_factory or not any(map(has_no_values, tensors)):
             if is_meta or not self._is_large(func, args, kwargs, traits, tensors):
+                for tensor in tensors_in(traits.written_arguments(args, kwargs)):
+                    self._memory.before_write(tensor)
                 return func(*args, **kwargs)
         elif is_meta:
             return func(*args, **kwargs)
@@ -95,12 +105,34 @@ class KernelsWithNoValues(Kernels):
             return False  # the real kernel can do it, or gives the real error
         return any(map(_is_too_large, layouts))
 
+    def _gives_known_values(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> bool:
+        """Token ids, masks and lengths decide shapes and branches, and are cheap to compute."""
+        given = [] if traits.is_factory else tensors_in([args, *kwargs.values()])
+        if traits.is_foreign or any(map(has_no_values, given)):
+            return False
+        try:
+            layouts = _layouts_in(self._shapes.of(func, traits, args, kwargs))
+        except (NotSimulatedError, RuntimeError, IndexError):  # only values can give the shape
+            return bool(given)
+        return all(keeps_values(it.dtype, it.nbytes) for it in layouts)
+
+    def _really_run(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        result = func(*args, **kwargs)
+        for tensor in tensors_in(result):
+            if self._memory.find(tensor) is None:
+                self._memory.put_on_device(tensor)
+            self._follow_growth(tensor)
+            if not keeps_values(tensor.dtype, tensor.untyped_storage().nbytes()):
+                forget_values(tensor.untyped_storage())
+        return result
+
     def _upload_if_filled(self, tensor: Tensor) -> None:
         """There is nothing to upload."""
 
     def _check_on_cpu(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
         """`one_hot` checks its smallest and largest index, and 0 passes both checks."""
-        return 0 if traits.name == "_local_scalar_dense" else self._read(func, args, kwargs)
+        is_checked = traits.name == "_local_scalar_dense" and has_no_values(args[0])
+        return 0 if is_checked else self._read(func, args, kwargs)
 
     def _wait_and_run(
         self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, operands: Operands
@@ -111,7 +143,10 @@ class KernelsWithNoValues(Kernels):
 
     def _read(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
         """For an operator that answers with a number, such as `item` or `equal`."""
-        self._transfers.note_a_read()
+        unknown = [it for it in tensors_in(args) if has_no_values(it)]
+        if not unknown:
+            return func(*args, **kwargs)
+        self._transfers.note_a_read(unknown[0] if func is _ITEM else None)
         if (name := traits_of(func).name) == _IS_LEFT_ALIGNED:
             return False
         if name == "equal" and args[0].shape != args[1].shape:
@@ -127,7 +162,10 @@ class KernelsWithNoValues(Kernels):
             return self._read(func, args, kwargs)
         if traits.name == "_pack_padded_sequence":
             return self._pack(traits, operands, *args)
-        result = self._without_running(func, args, kwargs, traits, on_device=True)
+        if self._gives_known_values(func, args, kwargs, traits):
+            result = self._really_run(func, args, kwargs)
+        else:
+            result = self._without_running(func, args, kwargs, traits, on_device=True)
         if traits.may_resize:
             operands = Operands(self._memory, traits, args, kwargs)
         self._queue(traits, operands.touches, () if traits.returns_arguments else result)
@@ -139,7 +177,7 @@ class KernelsWithNoValues(Kernels):
         """The lengths are on the CPU, so they usually have values. If not, none is shortened."""
         with modes_off():
             if has_no_values(lengths):
-                self._machine.note(_BOUNDED.format("pack_padded_sequence"))
+                self._machine.note(_BOUNDED.format("pack_padded_sequence"), Guess.LARGEST_SIZE)
                 lengths = torch.full(lengths.shape, x.shape[int(batch_first)])
             pack = operator_named(traits.name)
             rows, batch_sizes = pack(torch.empty(x.shape[:2]), lengths, batch_first)
@@ -158,10 +196,11 @@ class KernelsWithNoValues(Kernels):
     def _without_running(
         self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, *, on_device: bool
     ) -> Any:
+        if traits.name == "index":
+            args = (args[0], _with_known_masks_counted(args[1]))
         if traits.waits and is_bounded(traits, args):
-            self._machine.note(
-                _BOUNDED.format("x[mask]" if traits.name == "index" else traits.name)
-            )
+            what = "x[mask]" if traits.name == "index" else traits.name
+            self._machine.note(_BOUNDED.format(what), Guess.LARGEST_SIZE)
         # Writing through a mask has no meta kernel, and changes no shape.
         is_put = traits.name in ("index_put_", "_index_put_impl_", "masked_scatter_")
         described = None if is_put else self._shapes.of(func, traits, args, kwargs)
@@ -194,11 +233,23 @@ class KernelsWithNoValues(Kernels):
 
     def _follow_writes(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> None:
         for tensor in traits.written_arguments(args, kwargs):
-            if not isinstance(tensor, Tensor):
-                continue  # a list, as for an optimizer's step
+            if not isinstance(tensor, Tensor):  # a list, as for an optimizer's step
+                for part in tensors_in(tensor):
+                    forget_values(part.untyped_storage())
+                continue
             forget_values(tensor.untyped_storage())
             if not traits.name.startswith(("_amp_", "index_put", "masked_")):
                 set_stand_in(tensor, stand_ins.of_result(func, traits, args, kwargs, tensor.dtype))
+
+
+def _with_known_masks_counted(indices: Any) -> list[Any]:
+    counted: list[Any] = []
+    with modes_off():
+        for index in indices:
+            is_known = index is not None and index.dim() and not has_no_values(index)
+            is_mask = is_known and index.dtype is torch.bool
+            counted += index.nonzero(as_tuple=True) if is_mask else [index]
+    return counted
 
 
 def _makes_tensors(traits: Traits) -> bool:

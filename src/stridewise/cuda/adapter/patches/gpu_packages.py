@@ -9,6 +9,7 @@ from typing import Any
 from stridewise._text.frames import is_installed
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.patches.making import Patch, around, instead, refuser
+from stridewise.cuda.guesses import Guess
 
 _PACKAGES = ("triton", "flash_attn", "xformers")
 _HIDDEN = (
@@ -38,7 +39,7 @@ def _find_spec(original: Any, name: str, package: str | None = None) -> Any:
     spec = original(name, package)
     if spec is None or name not in _PACKAGES or not is_installed(spec.origin or ""):
         return spec
-    active.require().note(_HIDDEN.format(name))
+    active.require().note(_HIDDEN.format(name), None if name == "triton" else Guess.OTHER_KERNEL)
     return None
 
 

@@ -11,6 +11,7 @@ from stridewise._torch.modes import entered_once
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.devices import CUDA
 from stridewise.cuda.adapter.patches.making import Patch, around, instead
+from stridewise.cuda.guesses import Guess
 
 _COMPILE = (
     "torch.compile ran eagerly. Compiled code fuses operations, so it may allocate less, and wait "
@@ -64,14 +65,14 @@ def _clear_autocast_cache(original: Any) -> None:
 
 def _compile(original: Any, *args: Any, **kwargs: Any) -> Any:
     """The result is torch's own wrapper, so a module's keys still start with `_orig_mod`."""
-    active.require().note(_COMPILE)
+    active.require().note(_COMPILE, Guess.COMPILED)
     kept = {name: it for name, it in kwargs.items() if name in ("model", "disable")}
     return original(*args, **kept, backend="eager")
 
 
 def _skip_compiler(_: Any, callback: Any) -> None:
     if callback:
-        active.require().note(_COMPILE)
+        active.require().note(_COMPILE, Guess.COMPILED)
 
 
 def _start_loader(original: Any, iterator: Any, loader: Any) -> None:

@@ -20,9 +20,9 @@ from stridewise.cuda.adapter.devices import CUDA, is_cuda, require_gpu, tensor_t
 from stridewise.cuda.adapter.patches import statistics
 from stridewise.cuda.adapter.patches.making import Patch, instead, refuser, setting, type_like
 from stridewise.cuda.adapter.refusals import refusal
+from stridewise.cuda.cards import A100
 
 _NAME = "Stridewise simulated GPU"
-_CAPABILITY = (8, 0)
 _SUBMODULES = ["memory", "random", "streams", "graphs", "nvtx", "profiler", "nccl", "jiterator"]
 _SUBMODULES += ["tunable", "gds", "green_contexts"]
 # These only call other functions of the namespace.
@@ -53,14 +53,19 @@ def _select(device: Any) -> int:
     return 0
 
 
+def _capability(device: Any = None) -> tuple[int, int]:
+    require_gpu(device)
+    return active.require().memory.capability
+
+
 def _properties(device: Any = None) -> SimpleNamespace:
-    """Those of an A100, apart from the name and the memory."""
+    """Those of an A100, apart from the name, the capability and the memory."""
     require_gpu(device)
     return SimpleNamespace(
         name=_NAME,
         gcnArchName=_NAME,
-        major=_CAPABILITY[0],
-        minor=_CAPABILITY[1],
+        major=_capability()[0],
+        minor=_capability()[1],
         total_memory=active.require().machine.pools.allocator.total,
         multi_processor_count=108,
         max_threads_per_multi_processor=2048,
@@ -117,10 +122,12 @@ _IN_CUDA: dict[str, Any] = {
     "device_of": _Selected,
     "get_device_properties": _properties,
     "get_device_name": lambda device=None: _properties(device).name,
-    "get_device_capability": lambda device=None: _properties(device) and _CAPABILITY,
-    "get_arch_list": lambda: ["sm_80"],
-    "is_bf16_supported": lambda including_emulation=True: True,
-    "is_tf32_supported": lambda: True,
+    "get_device_capability": _capability,
+    "get_arch_list": lambda: ["sm_{}{}".format(*_capability())],
+    "is_bf16_supported": lambda including_emulation=True: (
+        including_emulation or _capability() >= A100
+    ),
+    "is_tf32_supported": lambda: _capability() >= A100,
     "is_current_stream_capturing": lambda: False,
     "set_sync_debug_mode": _set_sync_debug_mode,
     "get_sync_debug_mode": lambda: active.require().sync_debug_mode,

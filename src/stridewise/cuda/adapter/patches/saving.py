@@ -1,83 +1,57 @@
-"""A file of stand-ins must never replace a real checkpoint.
+"""Pickles a tensor that has no values as its layout alone, so that a checkpoint takes no room.
 
-Tensors with no values can outlive their simulation, so these guards are never taken off. They do
-nothing while no such tensor is alive.
+Only a simulation can load the result, so such a file can never pass for a real checkpoint.
 """
 
-import os
-import pickle
-import warnings
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, wraps
-from importlib import import_module
-from types import SimpleNamespace
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from stridewise._torch.tensors import untyped
-from stridewise.cuda.adapter import active, hollow
-from stridewise.cuda.adapter.refusals import refusal
-from stridewise.memory.placement import is_hollow
+from stridewise._torch.modes import modes_off
+from stridewise.cuda.adapter import active
+from stridewise.cuda.adapter.hollow import Layout, has_no_values, hollow, stand_in_of
+from stridewise.cuda.adapter.patches.making import Patch, around
 
-_SKIPPED = "{} wrote no file, because the tensors have no values."
-_INTO_A_BUFFER = "pickling a tensor that has no values, or saving it to a buffer or an open file"
-_SWITCH_OFF = "Switch checkpoints off for this run, or give torch.save a path."
-
-
-@cache
-def guard_saving() -> None:
-    torch.save = torch.serialization.save = _guarded(torch.save)
-    with suppress(ImportError):
-        # Libraries import `save_file` by name, so we replace the function that it calls.
-        library: Any = import_module("safetensors.torch")
-        library.serialize_file = guarded_safetensors(library.serialize_file)
+_RECORD = "_stridewise_record"  # an attribute of a storage: one list, which pickle keeps as one
 
 
-def _guarded(save: Callable[..., None]) -> Callable[..., None]:
-    @wraps(save)
-    def guarded(obj: Any, f: Any, pickle_module: Any = pickle, *args: Any, **kwargs: Any) -> None:
-        if not hollow.any_is_alive() or not _holds_no_values(obj, pickle_module):
-            return save(obj, f, pickle_module, *args, **kwargs)
-        if not isinstance(f, str | os.PathLike):  # the caller would write an empty checkpoint
-            raise refusal(_INTO_A_BUFFER, _SWITCH_OFF)
-        return _skip("torch.save")
-
-    return guarded
-
-
-def _holds_no_values(obj: Any, pickle_module: Any) -> bool:
-    """Only pickle knows what an object will save, so we pickle it and throw the bytes away."""
-    found = []
-
-    def persistent_id(_: Any, it: Any) -> int | None:
-        if not torch.is_storage(it):
-            return None
-        found.append(is_hollow(untyped(it)))
-        return 0
-
-    pickler = type("Pickler", (pickle_module.Pickler,), {"persistent_id": persistent_id})
-    pickler(SimpleNamespace(write=lambda _: None)).dump(obj)
-    return any(found)
+def tensor_with_no_values(
+    place: Tensor, record: list[Any], layout: tuple[Any, ...], requires_grad: bool
+) -> Tensor:
+    """`place` has no elements. It only shows where `map_location` has sent the tensor."""
+    gpu = active.in_progress()
+    if gpu is None or gpu.memory.has_values:
+        raise RuntimeError("This was saved by a run with no values, so it holds no real tensors.")
+    nbytes, dtype, shape, strides, offset = layout
+    if place.is_meta:
+        return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+    with gpu.machine.lock, modes_off():
+        if len(record) == 1:  # the first tensor on this storage
+            record.append(hollow(Layout(*layout), record[0]).untyped_storage())
+            if gpu.memory.on_device(place):
+                gpu.memory.listeners.before(())
+                gpu.memory.require_room_for(nbytes)
+                gpu.memory.give_block(record[1])
+        tensor = torch.empty(0, dtype=dtype, device="cpu").set_(record[1], offset, shape, strides)
+    return tensor.requires_grad_(requires_grad)
 
 
-def guarded_safetensors(serialize: Callable[..., None]) -> Callable[..., None]:
-    @wraps(serialize)
-    def guarded(tensors: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-        with_no_values = hollow.addresses()
-        starts = [getattr(it, "data_ptr", None) for it in tensors.values()]
-        if with_no_values and None in starts:  # an older version, which passes no such attribute
-            raise refusal("saving with this version of safetensors", "Upgrade it to 0.8 or later.")
-        if any(start in it for start in starts for it in with_no_values):
-            return _skip("safetensors")
-        return serialize(tensors, *args, **kwargs)
+def _reduce(original: Any, tensor: Tensor, protocol: int) -> Any:
+    gpu = active.require()
+    if not has_no_values(tensor):
+        if gpu.memory.is_pinned(tensor):
+            gpu.functions.fetch(tensor, "saving")
+        return original(tensor, protocol)
+    gpu.memory.before_export()
+    record = vars(tensor.untyped_storage()).setdefault(_RECORD, [stand_in_of(tensor)])
+    with gpu.machine.lock, modes_off():
+        place = torch.empty(0, device="cpu")
+        if gpu.memory.on_device(tensor):
+            gpu.memory.put_on_device(place)
+    return tensor_with_no_values, (place, record, tuple(Layout.of(tensor)), tensor.requires_grad)
 
-    return guarded
 
-
-def _skip(writer: str) -> None:
-    if (gpu := active.in_progress()) is None:
-        warnings.warn(_SKIPPED.format(writer), stacklevel=3)
-    else:
-        gpu.note(_SKIPPED.format(writer))
+def patches() -> Iterator[Patch]:
+    yield around("torch.Tensor.__reduce_ex__")(_reduce)

@@ -93,13 +93,6 @@ def _read_file(original: Any, storage: Any, *args: Any) -> Any:
     return storage.copy_(read)
 
 
-def _reduce(original: Any, tensor: torch.Tensor, protocol: int) -> Any:
-    gpu = active.require()
-    if gpu.memory.is_pinned(tensor):
-        gpu.functions.fetch(tensor, "saving")
-    return original(tensor, protocol)
-
-
 def _share(original: Any, storage: Any, *args: Any, **kwargs: Any) -> Any:
     """Shared memory would be real, and would hold zeros."""
     return storage if is_hollow(storage) else original(storage, *args, **kwargs)
@@ -124,6 +117,5 @@ def patches() -> Iterator[Patch]:
     yield around(replaced.WRITE_STORAGE)(_write_file)
     yield around(replaced.READ_STORAGE)(_read_file)
     yield around(f"{_STORAGE}.share_memory_")(_share)
-    yield around("torch.Tensor.__reduce_ex__")(_reduce)
     for name in ("torch.utils.dlpack.to_dlpack", "torch.to_dlpack", replaced.SHARE_STORAGE):
         yield around(name)(_refuse_to_export)

@@ -1,0 +1,98 @@
+"""Whatever had values before a block with no values has the same values after it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.nn import Module
+from torch.nn.parameter import is_lazy
+from torch.optim import Optimizer
+
+from stridewise._torch.modes import functions_off, has_own_dispatch, modes_off
+from stridewise._torch.tensors import member_tables
+from stridewise.cuda.adapter.hollow import has_no_values, restore_values
+from stridewise.cuda.adapter.memory import whole
+from stridewise.cuda.adapter.no_values.leftovers import mark_leftovers, revive
+from stridewise.profiling.storages import instances_of
+
+
+class _Before(NamedTuple):
+    tensor: Tensor
+    data: Tensor
+    grad: Tensor | None
+
+
+class _Older:
+    def __init__(self) -> None:
+        self._tensors: list[_Before] = []
+        self._storages: dict[int, UntypedStorage] = {}
+        self._bytes: dict[int, Tensor] = {}  # of the storages that were really written
+        self._tables: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
+        self._states: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
+        for thing in instances_of(Tensor, Module, Optimizer):
+            if isinstance(thing, Tensor):
+                self._add(thing)
+            elif isinstance(thing, Module):
+                self._tables += [(table, dict(table)) for table in member_tables(thing)]
+            elif (state := getattr(thing, "state", None)) is not None:
+                self._states += [(table, dict(table)) for table in (state, *state.values())]
+
+    def _add(self, tensor: Tensor) -> None:
+        revive(tensor)
+        is_plain = not is_lazy(tensor) and tensor.layout is torch.strided and not tensor.is_nested
+        if not is_plain or has_own_dispatch(tensor) or has_no_values(tensor):
+            return
+        try:
+            storage = tensor.untyped_storage()
+        except (NotImplementedError, RuntimeError):  # inside vmap
+            return
+        self._storages[id(storage)] = storage
+        grad = tensor.grad if tensor.is_leaf else None
+        self._tensors.append(_Before(tensor, tensor.data, grad))
+        if grad is not None:
+            self._add(grad)
+
+    def before_write(self, tensor: Tensor) -> None:
+        """A count of steps is real, and would be out of step with the weights that we put back."""
+        key = id(tensor.untyped_storage()) if tensor.layout is torch.strided else 0
+        if key in self._storages and key not in self._bytes:
+            with modes_off():
+                self._bytes[key] = whole(self._storages[key]).clone()
+
+    def put_back(self) -> None:
+        for key, storage in self._storages.items():
+            restore_values(storage)
+            if (saved := self._bytes.get(key)) is not None:
+                whole(storage)[: len(saved)].copy_(saved)
+        for tensor, data, grad in self._tensors:
+            if tensor.untyped_storage() is not data.untyped_storage():
+                tensor.data = data
+            if tensor.is_leaf and tensor.grad is not grad:
+                tensor.grad = grad
+        for table, before in self._tables:
+            for name, value in before.items():
+                if isinstance(value, Tensor) or _is_made_up(table.get(name)):
+                    table[name] = value
+        for table, before in self._states:
+            table.clear()
+            table.update(before)
+
+
+def _is_made_up(value: object) -> bool:
+    return isinstance(value, Tensor) and has_no_values(value)
+
+
+@contextmanager
+def keeping_older_values() -> Iterator[Callable[[Tensor], None]]:
+    """Call the result before any real write."""
+    with functions_off():
+        older = _Older()
+    try:
+        yield older.before_write
+    finally:
+        with functions_off(), torch.no_grad():
+            older.put_back()
+            del older
+            mark_leftovers()

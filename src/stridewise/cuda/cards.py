@@ -1,0 +1,70 @@
+"""Real cards. Their sizes are the totals that torch reports in public error messages."""
+
+import re
+from typing import NamedTuple
+
+from stridewise.trace.settings import MIB
+
+GIB = 1024 * MIB
+CONTEXT = 256 * MIB  # what CUDA takes for itself, outside torch's allocator
+A100 = (8, 0)  # its compute capability, which we assume of a card that is not named
+# What a card that we do not know may really have, for each GB that it is sold with.
+_LEAST_SHARE, _MOST_SHARE = 0.91, 0.99
+
+
+class Card(NamedTuple):
+    name: str  # as in "it does not fit on an L4"
+    sold_as: float  # GB
+    total: int
+    capability: tuple[int, int] = A100
+    largest_total: int = 0  # if only the size is known: what the largest such card has
+
+    @property
+    def room(self) -> int:
+        return self.total - CONTEXT
+
+    @property
+    def workspace(self) -> int:
+        """What torch gives cuBLAS, for each thread and stream that multiplies matrices."""
+        return 32 * MIB if self.capability >= (9, 0) else 8 * MIB + 128 * 1024
+
+
+def _card(name: str, sold_as: int, gib: float, capability: tuple[int, int]) -> Card:
+    return Card(name, sold_as, round(gib * GIB), capability)
+
+
+CARDS = {
+    "rtx4060": _card("an RTX 4060", 8, 7.75, (8, 9)),
+    "rtx3060": _card("an RTX 3060", 12, 11.76, (8, 6)),
+    "t4": _card("a T4", 16, 14.57, (7, 5)),
+    "l4": _card("an L4", 24, 22.05, (8, 9)),
+    "a10g": _card("an A10G", 24, 22.05, (8, 6)),
+    "rtx4090": _card("an RTX 4090", 24, 23.6, (8, 9)),
+    "a100-40gb": _card("an A100 40GB", 40, 39.4, (8, 0)),
+    "h100": _card("an H100", 80, 79.18, (9, 0)),
+    "a100-80gb": _card("an A100 80GB", 80, 79.25, (8, 0)),
+}
+
+
+def card_named(name: str) -> Card:
+    def spelled(text: str) -> str:
+        return re.sub(r"nvidia|geforce|tesla|[\W_]", "", text.lower())
+
+    for known, card in CARDS.items():
+        if spelled(known) == spelled(name):
+            return card
+    raise ValueError(f"{name!r} is not a card that we know. Choose one of: {', '.join(CARDS)}.")
+
+
+def card_sold_as(text: str) -> Card:
+    """Any card of that size. It has the memory of the smallest, and the kernels of an A100."""
+    found = re.fullmatch(r"(\d{1,4}(?:\.\d+)?) ?(?:gi?b?)?", text.strip().lower())
+    if not found or float(found[1]) < 1:
+        raise ValueError(
+            f"{text!r} is not the size of a card. Give it as it is sold, such as 24GB."
+        )
+    sold_as = float(found[1])
+    known = [it.total for it in CARDS.values() if it.sold_as == sold_as]
+    least = min(known, default=round(sold_as * _LEAST_SHARE * GIB))
+    most = max([*known, round(sold_as * _MOST_SHARE * GIB)])
+    return Card(f"a {sold_as:g} GB card", sold_as, least, largest_total=most)

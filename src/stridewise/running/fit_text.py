@@ -1,0 +1,196 @@
+"""A verdict in words. The first line is the answer."""
+
+from pathlib import Path
+
+from stridewise._text.evidence import Drawing, Table, as_text, evidence
+from stridewise._text.words import count, plain, size
+from stridewise.cuda.cards import CONTEXT, GIB
+from stridewise.profiling.report import about_growth, about_the_peak
+from stridewise.running.report import Cause, Ending, Report
+from stridewise.running.text import (
+    Parts,
+    about_doubts,
+    about_the_confinement,
+    cells,
+    in_short,
+    limited,
+)
+from stridewise.running.verdict import Answer, Obstacle, Verdict, margin
+
+_LINES_OF_OUTPUT, _LINES_OF_AN_ERROR, _TAIL = 6, 30, 2**16
+_EARLY = {
+    Ending.INTERRUPTED: "you stopped the script",
+    Ending.NOT_SIMULATED: "the script uses something that is not simulated",
+    Ending.CONFINED: "the script needs something that a dry run may not do",
+}
+_ALWAYS_TOLD = (Cause.NOT_REACHED, Cause.IDLE_OPTIMIZER, Cause.SIZES_VARY, Cause.COMPILED)
+
+
+def as_words(verdict: Verdict, notices: list[str]) -> str:
+    report = verdict.report
+    parts = [*notices, *_why(verdict), *_about_the_ending(report)]
+    if report.findings and report.findings.peak_bytes:
+        parts += [*_about_the_need(verdict), *about_the_peak(report.findings)]
+        parts += about_growth(report.findings) if report.findings.growth else ()
+        parts += _about_what_ran(report)
+    parts += about_the_confinement(report)
+    if not report.problem:
+        parts += _about_the_output(report, _LINES_OF_OUTPUT)
+    return f"{plain(headline(verdict))}\n\n{as_text(evidence(*parts))}".rstrip()
+
+
+def headline(verdict: Verdict) -> str:
+    report = verdict.report
+    if verdict.answer is Answer.FITS:
+        return f"Fits: it needs {_comparison(verdict)}."
+    if verdict.answer is Answer.DOES_NOT_FIT:
+        if (verdict.needed or 0) <= verdict.card.total:
+            return (
+                f"Does not fit: a request for {size(report.shortages[-1].nbytes)} failed."
+                if report.shortages
+                else "Does not fit: the script ran out of memory."
+            )
+        is_whole = report.ending in (Ending.FINISHED, Ending.HAD_ENOUGH) and not any(
+            it.more is None or it.cause is Cause.GROWS for it in report.doubts
+        )
+        return f"Does not fit: it needs {'' if is_whole else 'at least '}{_comparison(verdict)}."
+    if verdict.answer is Answer.FAILED:
+        if report.ending is Ending.NOT_STARTED:
+            return "Failed: the simulator could not start, so the script did not run."
+        return f"Failed: the script ended with an error{_at(report)}."
+    match verdict.obstacle:
+        case Obstacle.ENDED_EARLY:
+            return f"Cannot tell: {_EARLY[report.ending]}{_at(report)}."
+        case Obstacle.NOTHING_RAN:
+            return "Cannot tell: nothing ran on the GPU."
+        case Obstacle.DOUBTS:
+            first = verdict.doubts[0]
+            return f"Cannot tell: {in_short(first)}, at {first.line.place}."
+        case Obstacle.DEPENDS_ON_THE_CARD:
+            needed = size(verdict.needed or 0)
+            return f"Cannot tell: it needs {needed}, and only some cards of that size have so much."
+    return f"Cannot tell: it is too close. It needs {_comparison(verdict)}."
+
+
+def _at(report: Report) -> str:
+    return f", at {report.last_line.place}" if report.last_line else ""
+
+
+def _comparison(verdict: Verdict) -> str:
+    needed, card = verdict.needed or 0, verdict.card
+    has = f"{card.total / GIB:.2f}".rstrip("0").rstrip(".")
+    about = "about " if card.largest_total else ""
+    if needed < GIB or needed >= 1024 * GIB:
+        return f"{size(needed)}, and {card.name} has {about}{has} GiB"
+    digits = 2 if abs(needed - card.total) < GIB / 10 else 1
+    return f"{needed / GIB:.{digits}f} GiB, and {card.name} has {about}{has}"
+
+
+def _why(verdict: Verdict) -> Parts:
+    card, report = verdict.card, verdict.report
+    if verdict.obstacle is Obstacle.NOTHING_RAN:
+        yield (
+            'The script put no tensor on "cuda". Check how it chooses its device, and whether it '
+            "needs arguments in order to train. Work in another process is not seen."
+        )
+    elif verdict.obstacle is Obstacle.DEPENDS_ON_THE_CARD:
+        yield (
+            f"Cards that are sold as {card.sold_as:g} GB really have between {size(card.total)} "
+            f"and {size(card.largest_total)}. Name your card with --gpu."
+        )
+    elif verdict.obstacle is Obstacle.TOO_CLOSE:
+        yield (
+            f"A real card may need up to {size(margin(verdict.needed or 0))} more, because the "
+            "CUDA context differs from one driver to another. Leave at least that much room."
+        )
+    elif verdict.answer is Answer.DOES_NOT_FIT and report.shortages:
+        first = report.shortages[0]
+        yield (
+            f"A real run would first run out of memory at this request for {size(first.nbytes)}. "
+            "It may catch that error, but the dry run went on, to find the whole need."
+        )
+        yield Table([cells(first.line)])
+    told = [it for it in report.doubts if it.more is None or it.cause in _ALWAYS_TOLD]
+    if verdict.answer is Answer.DOES_NOT_FIT:
+        told += [it for it in report.doubts if it.may_be_less or it.cause is Cause.GROWS]
+    if verdict.answer is not Answer.FAILED:
+        yield from about_doubts([*verdict.doubts, *told])
+
+
+def _about_the_ending(report: Report) -> Parts:
+    if report.ending is Ending.NOT_STARTED or report.problem:
+        if report.ending in (Ending.NOT_STARTED, Ending.NOT_SIMULATED) or not report.findings:
+            yield report.problem
+        if report.ending is not Ending.NOT_SIMULATED:
+            yield from _about_the_output(report, _LINES_OF_AN_ERROR)
+    if (
+        report.ending is Ending.FAILED
+        and report.findings
+        and (report.has_read_values or report.short_loops)
+    ):
+        yield (
+            "In a dry run, the values of tensors are made up, and long loops end early. So a "
+            "script that checks its own results can fail here, and still work on a GPU."
+        )
+    if report.ending is Ending.CONFINED and report.findings and not report.refused:
+        yield (
+            "A dry run reaches the network only to download over HTTP, through the proxy that "
+            "https_proxy names. It also cannot write to every kind of disk. Switch off the step "
+            "that failed, and run it again."
+        )
+    if report.ending not in (Ending.FINISHED, Ending.HAD_ENOUGH) and report.operations:
+        yield "The figures below are only for the part of the script that ran."
+
+
+def _about_the_need(verdict: Verdict) -> Parts:
+    report = verdict.report
+    if report.need is None or report.findings is None:
+        return
+    peak, workspaces = report.findings.peak_bytes, report.need.workspaces
+    rows = [
+        (peak - workspaces, "tensors, at the peak"),
+        (workspaces, "the workspaces of cuBLAS, the library that multiplies matrices"),
+        (report.need.room - peak, "fragmentation: free gaps that the allocator cannot give back"),
+        (CONTEXT, "the CUDA context, which CUDA needs for itself"),
+    ]
+    yield f"The card must have room for {size(verdict.needed or 0)}:"
+    yield Table([[size(nbytes), what] for nbytes, what in rows if nbytes > 0])
+
+
+def _about_what_ran(report: Report) -> Parts:
+    if report.short_loops:
+        yield "These loops were ended early, because more iterations showed nothing new:"
+        yield limited(
+            [
+                [
+                    f"{it.ran:,} of {it.length:,}" if it.length else count(it.ran, "iteration"),
+                    *cells(it.line),
+                ]
+                for it in report.short_loops
+            ]
+        )
+    if report.ending is Ending.HAD_ENOUGH and report.last_line and report.findings:
+        yield (
+            f"The script was stopped at {report.last_line.place}, after "
+            f"{count(report.findings.steps, 'step')}. The rest of it was not reached."
+        )
+    if (report.short_loops or report.ending is Ending.HAD_ENOUGH) and not report.has_evaluated:
+        yield "No evaluation was reached. If the script has one, its memory is not counted."
+    if report.races:
+        yield f"The run also had {count(report.races, 'race')}. `simulate` explains races."
+
+
+def _about_the_output(report: Report, most: int) -> Parts:
+    if not report.output:
+        return
+    with Path(report.output).open("rb") as file:
+        file.seek(max(Path(report.output).stat().st_size - _TAIL, 0))
+        text = file.read().decode(errors="replace").replace("\r\n", "\n")
+    # A progress bar draws itself again after each carriage return.
+    lines = [it.rpartition("\r")[2] for it in text.rstrip().split("\n")]
+    made_up = " Its numbers may be made up." if report.has_read_values else ""
+    if len(lines) > most:
+        yield f"The script's output ended like this.{made_up} All of it is in {report.output}"
+    else:
+        yield f"This is what the script printed.{made_up}"
+    yield Drawing("\n".join(lines[-most:]))

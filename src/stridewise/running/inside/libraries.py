@@ -1,0 +1,118 @@
+"""Changes to libraries that let a confined script carry on. None of them is needed for safety."""
+
+import errno
+import json
+import os
+import shutil
+import struct
+import sys
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial, partialmethod
+from importlib.abc import MetaPathFinder
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stridewise._torch.modes import modes_off
+from stridewise.cuda.adapter.hollow import has_no_values
+
+_UPLOADS = ("create_commit", "upload_file", "upload_folder", "upload_large_folder", "create_branch")
+
+
+class _AfterImport(MetaPathFinder):
+    """A library reads its settings when it is imported, so we must not import it first."""
+
+    def __init__(self, changes: dict[str, Callable[[Any], None]]) -> None:
+        self._changes = changes
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        spec: Any = PathFinder.find_spec(name, path) if name in self._changes else None
+        if spec is not None:
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: execute(module) or self._changes[name](module)
+        return spec
+
+
+def install(withheld: Counter[str]) -> None:
+    """For the rest of this process. `withheld` counts what is not sent to the Hub."""
+    changes: dict[str, Callable[[Any], None]] = {
+        "huggingface_hub.hf_api": partial(_answer_for_the_hub, withheld),
+        "safetensors.torch": _save_with_holes,
+    }
+    sys.meta_path.insert(0, _AfterImport(changes))
+    for name in changes.keys() & sys.modules.keys():
+        changes[name](sys.modules[name])
+    for name in ("rename", "replace"):
+        setattr(os, name, partial(_rename, getattr(os, name)))
+
+
+def _rename(original: Any, source: Any, target: Any, **options: Any) -> None:
+    """An overlay cannot rename a real folder, or move anything to another overlay."""
+    try:
+        original(source, target, **options)
+    except OSError as error:
+        if error.errno != errno.EXDEV or options:
+            raise
+        if Path(source).is_dir() and not Path(source).is_symlink():
+            if Path(target).is_dir():
+                Path(target).rmdir()
+            shutil.copytree(source, target, symlinks=True)
+            shutil.rmtree(source)
+        else:
+            Path(target).unlink(missing_ok=True)
+            shutil.copy2(source, target, follow_symlinks=False)
+            Path(source).unlink()
+
+
+def _answer_for_the_hub(withheld: Counter[str], hub: Any) -> None:
+    """The gate would drop these requests, but the client needs answers that look real."""
+
+    def answer(api: Any, action: str, repo_id: str, *_: Any, **options: Any) -> Any:
+        withheld[f"{action} for {repo_id}, on the Hugging Face Hub"] += 1
+        address = f"{api.endpoint}/{repo_id if '/' in repo_id else f'you/{repo_id}'}"
+        if action == "create_repo":
+            return hub.RepoUrl(address, endpoint=api.endpoint)
+        commit = hub.CommitInfo(f"{hub.constants.ENDPOINT}/you/dry-run/commit/0", "", "", "0")
+        if not options.get("run_as_future"):
+            return commit
+        (future := Future[Any]()).set_result(commit)
+        return future
+
+    for action in ("create_repo", *_UPLOADS):
+        setattr(hub.HfApi, action, partialmethod(answer, action))
+        setattr(hub, action, getattr(hub.api, action))
+
+
+def _save_with_holes(safetensors: Any) -> None:
+    """The weights of a large model would fill the disk with zeros. A hole in a file is free."""
+    original, names = safetensors.save_file, {it: name for name, it in safetensors._TYPES.items()}
+
+    def save_file(tensors: dict[str, torch.Tensor], filename: Any, metadata: Any = None) -> None:
+        if not any(map(has_no_values, tensors.values())):
+            original(tensors, filename, metadata)
+            return
+        header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
+        ordered, end = sorted(tensors.items(), key=lambda it: -it[1].itemsize), 0
+        for name, tensor in ordered:
+            span = [end, end := end + tensor.nbytes]
+            header[name] = {
+                "dtype": names[tensor.dtype],
+                "shape": tensor.shape,
+                "data_offsets": span,
+            }
+        text = json.dumps(header).encode()
+        text += b" " * (-len(text) % 8)
+        with Path(filename).open("wb") as file, modes_off():
+            file.write(struct.pack("<Q", len(text)) + text)
+            for _, tensor in ordered:
+                if has_no_values(tensor):
+                    file.seek(tensor.nbytes, os.SEEK_CUR)
+                else:
+                    file.write(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
+            file.truncate()
+
+    safetensors.save_file = save_file

@@ -1,0 +1,202 @@
+"""Decides when a loop has shown enough, and when the whole script has."""
+
+import ast
+import sys
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
+from typing import NoReturn
+
+from torch import is_grad_enabled
+from torch.optim import Optimizer
+
+from stridewise._text.frames import Author, SourceLine, author_of, frames_from, own_line
+from stridewise._torch.engine import after_backward, is_in_backward
+from stridewise.profiling.module_calls import running
+from stridewise.profiling.tracker import Tracker
+from stridewise.running.inside.loop import Loop, Moment
+from stridewise.running.inside.source import Reached, Source
+from stridewise.running.report import Cause, Doubt, Ending, ShortLoop
+from stridewise.trace.ids import CPU, SIMULATED
+from stridewise.trace.usage import Item, Phase
+
+FEWEST_STEPS = 2  # an optimizer's state exists only after its first step
+# Work is counted in operations, so that a verdict does not depend on the computer's speed.
+_WORK_OF_A_STEP = 20
+_LEAST_WORK, _FREE_WORK, _PATIENT_WORK = 1000, 15_000, 40_000
+_PATIENT_ITERATIONS, _WAIT_FOR_AN_OPTIMIZER = 16, 300
+_STEPS_OF_AN_UNSEEN_LOOP, _SECONDS_WITH_NO_WORK = 30, 60
+
+
+class Pacer:
+    def __init__(
+        self,
+        tracker: Tracker,
+        operations: Callable[[], int],
+        stop: Callable[[Ending], NoReturn],
+        steps: int | None,
+        room: int | None,
+    ) -> None:
+        """With `steps`, the script stops after those. With only `room`, we choose."""
+        self._tracker, self._operations, self._stop = tracker, operations, stop
+        self._steps, self._room = steps, room
+        self.reached, self.has_evaluated = Reached(), False
+        self.short_loops: dict[SourceLine, ShortLoop] = {}
+        self.optimizers: weakref.WeakKeyDictionary[Optimizer, SourceLine]
+        self.optimizers = weakref.WeakKeyDictionary()
+        self.is_cut_short = False
+        self.has_seen_all_sizes = False  # of some data whose sizes vary
+        self._doubts: list[Doubt] = []
+        self._missed: list[Callable[[], list[SourceLine]]] = []
+        self._collected: list[tuple[SourceLine, int, float]] = []
+        self._steps_taken, self._idle_since = 0, (0, time.monotonic())
+        self._loops: weakref.WeakSet[Loop] = weakref.WeakSet()
+        self._whole = self.begin(SourceLine("", 0, ""), None)  # a step is one of its iterations
+        tracker.after_step, tracker.after_allocation = self._after_step, self._after_allocation
+
+    def now(self) -> Moment:
+        inventory = self._tracker.inventory
+        inventory.catch_up()
+        on_gpu, work = inventory.usages[SIMULATED], self._work()
+        started = sum(steps > 0 for steps in self._tracker.steps_of.values())
+        return Moment(work, on_gpu.total, len(on_gpu.alive), inventory.usages[CPU].total, started)
+
+    def _work(self) -> int:
+        return self._operations() + _WORK_OF_A_STEP * self._steps_taken
+
+    def begin(self, line: SourceLine, length: int | None) -> Loop:
+        self._loops.add(loop := Loop(line, length, self.now()))
+        return loop
+
+    def finish(self, loop: Loop) -> None:
+        self._loops.discard(loop)
+        self.has_seen_all_sizes |= loop.sizes_vary
+
+    def _after_allocation(self, item: Item, phase: Phase) -> None:
+        frames = (it for it in frames_from(sys._getframe()) if author_of(it) is not Author.TORCH)
+        self.reached.lines.update((it.f_code.co_filename, it.f_lineno) for it in frames)
+        is_training = is_grad_enabled()
+        if phase is Phase.FORWARD:
+            self.has_evaluated |= not is_training and not any(it.training for it in running.modules)
+        for loop in list(self._loops):
+            loop.has_backward |= phase is Phase.BACKWARD
+            if phase is Phase.FORWARD or (phase is Phase.NONE and not loop.has_backward):
+                place = (item.site, phase, is_training)
+                loop.sizes[place] = max(loop.sizes.get(place, 0), item.nbytes)
+        for line, nbytes, times in self._collected:
+            if 0.5 < item.nbytes / nbytes < 2.5:
+                self._collected.remove((line, nbytes, times))
+                self._doubts.append(Doubt(Cause.COLLECTED_LESS, line, int(item.nbytes * times)))
+                break
+
+    def idle_optimizers(self, steps: int = FEWEST_STEPS) -> list[SourceLine]:
+        taken = self._tracker.steps_of
+        return [line for it, line in list(self.optimizers.items()) if taken.get(it, 0) < steps]
+
+    # Loops
+
+    def has_shown_enough(self, loop: Loop, can_scan: bool) -> bool:
+        """Call it between two iterations. With `can_scan`, the largest item can still be found."""
+        work = self._work() - loop.start.work
+        if loop.length is None:
+            self._require_some_work()
+        if work < _LEAST_WORK or loop.settled_iterations < (2 if loop.has_short_loops else 3):
+            return False
+        if self._work() + work * loop.remaining // loop.done <= _FREE_WORK:
+            return False  # it is quick to run whole, and then nothing is in doubt
+        if loop.has_backward and self.idle_optimizers():
+            patience = 2 if loop.has_short_loops else _WAIT_FOR_AN_OPTIMIZER
+            return work > _PATIENT_WORK and loop.done > patience
+        is_in_doubt = self._may_fill_the_card(loop) or (loop.sizes_vary and not can_scan)
+        is_patient = work < _PATIENT_WORK or loop.done < _PATIENT_ITERATIONS
+        return not (is_patient and (is_in_doubt or (loop.length is None and loop.missed())))
+
+    def _may_fill_the_card(self, loop: Loop) -> bool:
+        peak = self._tracker.inventory.usages[SIMULATED].peak_bytes
+        growth = loop.growth() * loop.remaining
+        return growth > max(((self._room or 0) - peak) / 2, peak / 100)
+
+    def _require_some_work(self) -> None:
+        """A loop that waits for something would never show enough."""
+        if (work := self._work()) != self._idle_since[0]:
+            self._idle_since = work, time.monotonic()
+        elif time.monotonic() - self._idle_since[1] > _SECONDS_WITH_NO_WORK:
+            self._doubts.append(Doubt(Cause.WAITS, SourceLine.at(*own_line())))
+            self.stop()
+
+    def shorten(self, loop: Loop, ran: int, *, has_seen_all: bool) -> None:
+        self._loops.discard(loop)
+        for outer in self._loops:
+            outer.has_short_loops = True
+        self.has_seen_all_sizes |= has_seen_all and loop.sizes_vary
+        self._doubts += [
+            it for it in loop.doubts() if it.cause is not Cause.SIZES_VARY or not has_seen_all
+        ]
+        self._missed.append(loop.missed)
+        if collected := loop.collected_on_cpu():
+            self._collected.append((loop.line, collected, loop.remaining / loop.done))
+        self.short_loops.setdefault(loop.line, ShortLoop(loop.line, ran, loop.length, has_seen_all))
+
+    # The whole script
+
+    def _after_step(self) -> None:
+        self._steps_taken += 1
+        if is_in_backward():  # the other parameters have optimizers of their own
+            after_backward(self._after_all_steps)
+        else:
+            self._after_all_steps()
+
+    def _after_all_steps(self) -> None:
+        whole, most = self._whole, max(self._tracker.steps_of.values(), default=0)
+        if most == whole.done and not self._steps:
+            return
+        whole.end_iteration(self.now())
+        if self._steps:
+            has_waited = most >= self._steps + _WAIT_FOR_AN_OPTIMIZER
+            is_enough = most >= self._steps and (
+                has_waited or not self.idle_optimizers(self._steps)
+            )
+        elif self._room is None or any(it.is_the_scripts for it in self._loops):
+            is_enough = False
+        else:  # the loop is in a library
+            whole.has_short_loops = False
+            is_enough = whole.done >= _STEPS_OF_AN_UNSEEN_LOOP and self.has_shown_enough(
+                whole, self.has_seen_all_sizes
+            )
+        if is_enough:
+            self.stop()
+
+    def stop(self) -> NoReturn:
+        whole = self._whole
+        whole.line = SourceLine.at(*own_line())
+        whole.sizes_vary &= not self.has_seen_all_sizes
+        self._doubts += whole.doubts()
+        self.note_what_follows(frames_from(sys._getframe()))
+        self._stop(Ending.HAD_ENOUGH)
+
+    def note_what_follows(self, frames: Iterable[FrameType]) -> None:
+        """The script stops in these frames."""
+        self.is_cut_short = True
+        for frame in (it for it in frames if author_of(it) is Author.USER):
+            source = Source.of(frame.f_code.co_filename)
+            if source is None or (node := source.node_at(frame)) is None:
+                continue
+            loops = [it for it in source.ancestors(node) if isinstance(it, ast.For | ast.While)]
+            lines = [line for it in loops[-1:] for line in self.reached.missed_in(source, it)]
+            later = (it for it in source.after(node) if self._is_missed(source, it, loops))
+            self._doubts += [
+                Doubt(Cause.NOT_REACHED, it) for it in (*lines, *map(source.line, later))
+            ]
+
+    def _is_missed(
+        self, source: Source, statement: ast.stmt, loops: list[ast.For | ast.While]
+    ) -> bool:
+        is_repeated = any(loop in source.ancestors(statement) for loop in loops[:1])
+        return not is_repeated and self.reached.has_missed(source, [statement])
+
+    def doubts(self) -> Iterator[Doubt]:
+        yield from self._doubts
+        yield from (Doubt(Cause.NOT_REACHED, line) for find in self._missed for line in find())
+        if self.is_cut_short or self.short_loops:
+            yield from (Doubt(Cause.IDLE_OPTIMIZER, line) for line in self.idle_optimizers())

@@ -1,0 +1,176 @@
+"""Reads the script's source, to say whether code that did not run could have used the GPU."""
+
+import ast
+import builtins
+import linecache
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from types import FrameType
+
+from stridewise._text.frames import SourceLine, is_installed
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+# The words in the names of calls that report, save or keep count.
+_BOOKKEEPING = re.compile(
+    r"(^|_)(p?print\w*|log\w*(?<!logits)(?<!softmax)|info|debug|warn\w*|error|report|notify|write\w*"
+    r"|save\w*|dump|push|upload|plot\w*|show|close|flush|finish|exit|postfix|description|scalars?"
+    r"|state_dict|item|tolist|numpy|cpu|detach|step|zero_grad|update|reset|clip_grad\w*|unscale"
+    r"|empty_cache|synchronize|memory_\w+|lr|decode|score|metrics?|compute|barrier|destroy\w*"
+    r"|mean|sum|max|min|size|numel|dim)($|_)|(Error|Exception|Exit)$"
+)
+_WORK = re.compile(
+    r"(^|_)(train|training|eval\w*|valid\w*|val|test|generate|samples?|forward)($|_)"
+)
+_PLAIN_TYPES = (builtins, str, list, dict, set, Path)
+_WORK_WITH_TENSORS = ("torch", "transformers", "diffusers", "timm", "torchvision", "peft", "copy")
+
+
+def name_of(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+
+
+class Source:
+    def __init__(self, filename: str, tree: ast.Module) -> None:
+        self.filename, self.tree = filename, tree
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self.functions: dict[str, Function] = {}
+        self._packages: dict[str, str] = {}  # by the names that they are imported as
+        for node in ast.walk(tree):
+            self.parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
+            if isinstance(node, Function):
+                self.functions[node.name] = node
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                for alias in node.names:
+                    package = (getattr(node, "module", None) or alias.name).partition(".")[0]
+                    self._packages[alias.asname or alias.name.partition(".")[0]] = package
+
+    @staticmethod
+    @cache
+    def of(filename: str) -> "Source | None":
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                text = "".join(linecache.getlines(filename))
+                return Source(filename, ast.parse(text)) if text else None
+        except SyntaxError:
+            return None
+
+    def line(self, node: ast.AST) -> SourceLine:
+        return SourceLine.at(self.filename, getattr(node, "lineno", 0))
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        """The node first, and then what encloses it, up to its function."""
+        while True:
+            yield node
+            if isinstance(node, Function | ast.Module):
+                return
+            node = self.parents[node]
+
+    def node_at(self, frame: FrameType) -> ast.AST | None:
+        """The smallest piece of the source that holds the frame's instruction."""
+        first, last, left, right = next(
+            islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
+        )
+        if first is None or last is None:
+            return None
+        holding = (
+            node
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.expr | ast.stmt)
+            and (node.lineno, node.col_offset) <= (first, left or 0)
+            and (last, right or 0) <= (node.end_lineno or 0, node.end_col_offset or 0)
+        )
+        return next(reversed(list(holding)), None)
+
+    def after(self, node: ast.AST, until: tuple[type, ...] = ()) -> Iterator[ast.stmt]:
+        """The statements that follow it in its function, or inside the nearest `until`."""
+        for child in self.ancestors(node):
+            if isinstance(child, (Function, *until)):
+                return
+            for field in ("body", "orelse", "finalbody"):
+                block = getattr(self.parents.get(child), field, None)
+                if isinstance(block, list) and child in block:
+                    yield from block[block.index(child) + 1 :]
+
+    def is_from_a_package(self, call: ast.Call) -> bool:
+        """Such as `np.mean` or `plt.plot`, which do not use the GPU."""
+        root = call.func
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        package = self._packages.get(getattr(root, "id", ""))
+        if package is None or package in _WORK_WITH_TENSORS:
+            return False
+        home = getattr(sys.modules.get(package), "__file__", None) or ""
+        return package in sys.stdlib_module_names or is_installed(home)
+
+    def is_bookkeeping(self, call: ast.Call) -> bool:
+        name = name_of(call)
+        if name in ("train", "eval") and isinstance(call.func, ast.Attribute):
+            return "trainer" not in ast.unparse(call.func).lower()  # a module's switch of mode
+        if name in ("train", "eval") or _WORK.search(name):
+            return False
+        return bool(_BOOKKEEPING.search(name) or any(hasattr(kind, name) for kind in _PLAIN_TYPES))
+
+    def may_allocate(self, nodes: Iterable[ast.AST], entered: tuple[str, ...] = ()) -> bool:
+        """It goes by the names of the calls, and takes a call that it does not know for work."""
+        defined = (it for it in nodes if not isinstance(it, Function | ast.ClassDef))
+        for node in (inner for it in defined for inner in ast.walk(it)):
+            if isinstance(node, ast.MatMult):
+                return True
+            if not isinstance(node, ast.Call) or (name := name_of(node)) in entered:
+                continue
+            if isinstance(node.func, ast.Name) and name in self.functions:
+                if self.may_allocate(self.functions[name].body, (*entered, name)):
+                    return True
+            elif not (self.is_bookkeeping(node) or self.is_from_a_package(node)):
+                return True
+        return False
+
+
+class Reached:
+    """The lines that were running, at any depth, when something was allocated on the GPU."""
+
+    def __init__(self) -> None:
+        self.lines: set[tuple[str, int]] = set()
+
+    def has_missed(self, source: Source, nodes: Iterable[ast.AST]) -> bool:
+        nodes = list(nodes)
+        spans = (range(getattr(it, "lineno", 0), getattr(it, "end_lineno", 0) + 1) for it in nodes)
+        has_run = any((source.filename, line) in self.lines for span in spans for line in span)
+        return not has_run and source.may_allocate(nodes)
+
+    def missed_in(self, source: Source, loop: ast.AST) -> list[SourceLine]:
+        """Work that the loop does only in some iterations, such as a periodic evaluation."""
+        counters = {
+            ast.unparse(name)
+            for node in ast.walk(loop)
+            if isinstance(node, ast.AugAssign) or _counts(node)
+            for name in getattr(node.target, "elts", [node.target])[:1]  # type: ignore[attr-defined]
+        }
+        return [
+            source.line(node)
+            for node in ast.walk(loop)
+            if isinstance(node, ast.If) and _depends_on_time(node.test, counters)
+            for side in (node.body, node.orelse)
+            if self.has_missed(source, side)
+        ]
+
+
+def _counts(node: ast.AST) -> bool:
+    return isinstance(node, ast.For) and bool(
+        re.search(r"(range|enumerate|count)\(", ast.unparse(node.iter))
+    )
+
+
+def _depends_on_time(test: ast.expr, counters: set[str]) -> bool:
+    return any(
+        isinstance(node, ast.Mod)
+        or (isinstance(node, ast.Name | ast.Attribute) and ast.unparse(node) in counters)
+        or (isinstance(node, ast.Call) and name_of(node) in ("time", "monotonic", "perf_counter"))
+        for node in ast.walk(test)
+    )

@@ -1,0 +1,25 @@
+"""What to run, and how. Parent and child share a folder, the *channel*, with these files."""
+
+from dataclasses import dataclass
+
+from stridewise.cuda.cards import Card
+
+REQUEST, REPORT, PROGRESS = "request", "report", "progress"
+HAS_READ_A_VALUE = "has read a made-up value"
+
+
+@dataclass(frozen=True)
+class Request:
+    program: str  # a script's path, or a module's name
+    arguments: tuple[str, ...] = ()
+    is_module: bool = False
+    python: str | None = None  # if it is not ours
+    is_simulated: bool = True
+    has_values: bool = True
+    memory: int | None = None  # the room for tensors, if the card does not decide it
+    card: Card | None = None
+    finds_need: bool = False  # run on past a full card, and end long loops early
+    steps: int | None = None
+    draws_timeline: bool = False
+    # Where writes cannot be diverted: the folders that the child may write to, and the gate's port.
+    guard: tuple[tuple[str, ...], int] | None = None

@@ -1,0 +1,49 @@
+"""How much room a run needs. That is more than its peak, because free memory lies in pieces."""
+
+from array import array
+
+from stridewise.trace.allocator import Block, CachingAllocator
+from stridewise.trace.events import Action
+from stridewise.trace.ids import StreamId
+
+_RETURNED, _CACHE_EMPTIED = 0, -1  # in place of a size
+
+
+class Demand:
+    """The requests of a run, which can be played again on a card of any size."""
+
+    def __init__(self) -> None:
+        self._events = array("q")  # a size, an address and a stream for each
+
+    def note(self, action: Action, address: int, nbytes: int, stream: StreamId) -> None:
+        if action in (Action.ALLOCATE, Action.REUSABLE):
+            is_request = action is Action.ALLOCATE
+            self._events.extend((nbytes if is_request else _RETURNED, address, stream))
+
+    def note_empty_cache(self) -> None:
+        self._events.extend((_CACHE_EMPTIED, 0, 0))
+
+    def room_needed(self, live: CachingAllocator) -> int:
+        """At most the room that the run had, exactly if the run never went past that room."""
+        reserved = live.most_ever_reserved
+        has_fitted = live.capacity is None or reserved <= live.capacity
+        room = live.most_ever_allocated if has_fitted else reserved
+        # With more room, the allocator keeps more in its cache, and may split it in another way.
+        while (most := self._most_reserved(room, live)) > room:
+            room = most
+        return min(room, reserved) if has_fitted else room
+
+    def _most_reserved(self, room: int, live: CachingAllocator) -> int:
+        allocator = CachingAllocator(room, live.settings)
+        allocator.ceiling = 2**62
+        blocks: dict[int, Block] = {}
+        numbers = iter(self._events)
+        for nbytes, address, stream in zip(numbers, numbers, numbers, strict=True):
+            if nbytes == _CACHE_EMPTIED:
+                allocator.empty_cache()
+            elif nbytes == _RETURNED:
+                allocator.free(block := blocks.pop(address))
+                allocator.make_reusable(block)
+            else:
+                blocks[address] = allocator.allocate(nbytes, StreamId(stream))
+        return allocator.most_ever_reserved
