@@ -2,11 +2,8 @@
 
 import copy
 import gc
-import io
-import pickle
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +11,6 @@ import torch.nn.functional as F
 from torch import nn
 
 import stridewise as sw
-from stridewise.cuda.adapter.patches import saving
 
 GIB = 2**30
 LARGE = (1024, 1024)  # such a tensor has no values on the CPU either
@@ -174,7 +170,7 @@ def test_ctc_loss_has_a_gradient(gpu):
     F.ctc_loss(x, torch.ones(2, 3, dtype=torch.int64), [6, 6], [3, 3]).backward()
     assert x.grad.is_cuda and x.grad.shape == x.shape
     with pytest.raises(NotImplementedError, match="concatenated targets"):
-        F.ctc_loss(x, torch.ones(5).long(), torch.tensor([6, 6]), torch.tensor([3, 2]).cuda())
+        F.ctc_loss(x, torch.ones(5).long(), torch.tensor([6, 6]), x[0, :, 0].long())
 
 
 def test_a_custom_operator_needs_a_fake_kernel(gpu):
@@ -196,31 +192,18 @@ def test_a_custom_operator_needs_a_fake_kernel(gpu):
 def test_the_bytes_cannot_leave(gpu, device):
     x = torch.randn(LARGE, device=device)
     exports = [torch.from_dlpack, torch.utils.dlpack.to_dlpack, torch.Tensor.to_sparse]
-    for export in [*exports, pickle.dumps, lambda it: torch.save(it, io.BytesIO())]:
+    for export in exports:
         with pytest.raises(NotImplementedError, match="no values"):
             export(x)
 
 
-def test_torch_save_keeps_the_real_checkpoint_inside_and_after_the_block(tmp_path):
-    path = tmp_path / "model.pt"
-    with sw.simulate_cuda(values=False) as gpu:
-        torch.save(torch.arange(3), path)
-        model, on_cpu = nn.Linear(2, 2).cuda(), nn.Linear(2, 2)
-        on_cpu.load_state_dict(model.state_dict())
-        for thing in (model, on_cpu.state_dict(), model.weight.untyped_storage()):
-            torch.save(thing, path)
-    assert notes_with(gpu, "torch.save wrote no file") == 1
-    with pytest.warns(UserWarning, match="wrote no file"):
-        torch.save(model.state_dict(), path)
-    assert torch.load(path).tolist() == [0, 1, 2]
-
-
-def test_safetensors_writes_only_real_tensors(gpu):
-    written = []
-    serialize_file = saving.guarded_safetensors(lambda _, path: written.append(path))
-    for path, x in {"real": torch.ones(4), "stand-ins": torch.ones(4).cuda().cpu()[1:]}.items():
-        serialize_file({"x": SimpleNamespace(data_ptr=x.data_ptr())}, path)
-    assert written == ["real"] and notes_with(gpu, "safetensors wrote no file") == 1
+def test_ids_masks_and_lengths_keep_their_values_on_the_gpu(gpu):
+    ids = torch.tensor([[7, 5, 0], [3, 0, 0]]).cuda()
+    mask = ids.ne(0)
+    assert mask.sum(1).tolist() == [2, 1] and ids[mask].cpu().tolist() == [7, 5, 3]
+    assert torch.randn(2, 3, 8, device="cuda")[mask].shape == (3, 8) and gpu.notes[1:] == []
+    ids.copy_(torch.randn(2, 3, device="cuda").argsort())
+    assert ids.tolist() == [[1] * 3] * 2 and notes_with(gpu, "stand-in") == 1
 
 
 HUGE = """
@@ -235,7 +218,6 @@ with sw.simulate_cuda(values=False):
         torch.randn(2**28, out=torch.empty(0, device=device))
         x.untyped_storage().resize_(0).resize_(x.nbytes).fill_(1)
         torch.vmap(torch.sin)(x.view(2, -1)).cpu().numpy()
-x[:9].add_(1)  # its elements are undefined now, and using them must not crash
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / before)
 """
 

@@ -63,7 +63,7 @@ class Tracker:
         self.block_size: Callable[[UntypedStorage], int | None] | None = None
         self.steps_of: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
         self.after_step: Callable[[], None] = lambda: None
-        self.after_allocation: Callable[[Item, Phase], None] | None = None  # on the GPU
+        self.after_allocation: Callable[[Site, int, Phase], None] | None = None  # on the GPU
         self._leaders: dict[Clock, weakref.ref[Any]] = {}  # the model and optimizer that mark steps
         self._phase, self._if_kept = Phase.NONE, Kind.OTHER
         self._is_in_backward = self._has_compiled_code = False
@@ -155,7 +155,7 @@ class Tracker:
         self.inventory.usages[device].add(item, self._phase, self._steps.done)
         self.inventory.enter(storage, item, device)
         if self.after_allocation and device == SIMULATED:
-            self.after_allocation(item, self._phase)
+            self.after_allocation(site, storage.nbytes(), self._phase)
 
     def resized(self, storage: UntypedStorage) -> None:
         entry = self.inventory.entries.get(id(storage))

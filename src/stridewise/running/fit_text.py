@@ -1,5 +1,6 @@
 """A verdict in words. The first line is the answer."""
 
+import re
 from pathlib import Path
 
 from stridewise._text.evidence import Drawing, Table, as_text, evidence
@@ -18,6 +19,7 @@ from stridewise.running.text import (
 from stridewise.running.verdict import Answer, Obstacle, Verdict, margin
 
 _LINES_OF_OUTPUT, _LINES_OF_AN_ERROR, _TAIL = 6, 30, 2**16
+_ESCAPE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _EARLY = {
     Ending.INTERRUPTED: "you stopped the script",
     Ending.NOT_SIMULATED: "the script uses something that is not simulated",
@@ -187,7 +189,8 @@ def _about_the_output(report: Report, most: int) -> Parts:
         file.seek(max(Path(report.output).stat().st_size - _TAIL, 0))
         text = file.read().decode(errors="replace").replace("\r\n", "\n")
     # A progress bar draws itself again after each carriage return.
-    lines = [it.rpartition("\r")[2] for it in text.rstrip().split("\n")]
+    lines = [it.rpartition("\r")[2].rstrip() for it in _ESCAPE.sub("", text).split("\n")]
+    lines = list(filter(None, lines))
     made_up = " Its numbers may be made up." if report.has_read_values else ""
     if len(lines) > most:
         yield f"The script's output ended like this.{made_up} All of it is in {report.output}"

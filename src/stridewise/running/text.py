@@ -16,7 +16,7 @@ _MOST_ROWS, _LONGEST_CODE = 8, 80
 _CAUSES = {
     Cause.MADE_UP_SIZE: (
         "a size came from a made-up value",
-        "A dry run does not compute values, so this line got a made-up number, and used it as a "
+        "A dry run does not compute values. The script read a made-up number, and used it as a "
         "size. To get an answer, replace the number with the largest one that you expect:",
     ),
     Cause.MADE_UP_BRANCH: (

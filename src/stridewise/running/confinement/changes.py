@@ -19,7 +19,7 @@ def collect(scratch: Path) -> list[Change]:
     files = scratch / "files"
     gone = [it for it in rebuilt if not os.path.lexists(files / Path(it).relative_to("/"))]
     changes = [*(Change("deleted", it) for it in gone), *_changes_in(files, Path("/"), rebuilt)]
-    return sorted(changes, key=lambda it: it.path)
+    return sorted(changes, key=lambda it: (it.kind == "new", it.path))
 
 
 def _changes_in(

@@ -159,7 +159,8 @@ class _Visit(BaseHTTPRequestHandler):
             return
         with answer, suppress(urllib3.exceptions.HTTPError):
             given, pieces = _passed_on(answer.headers), answer.raw.stream(_PIECE, False)
-            if "location" in given:
+            if answer.is_redirect:  # requests has read its body already
+                pieces = [answer.content]
                 gate.redirected_from[urljoin(url, given["location"])] = source or url
             if is_whole_file and answer.status_code == HTTPStatus.OK:
                 pieces = gate.downloads.keeping(key, given, pieces)

@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 
+from stridewise._text.frames import running_frames, variables_of
 from stridewise._torch.modes import modes_off
 from stridewise.cuda.adapter.hollow import has_no_values
 
@@ -37,15 +38,46 @@ class _AfterImport(MetaPathFinder):
         return spec
 
 
+def _after_import(changes: dict[str, Callable[[Any], None]]) -> None:
+    sys.meta_path.insert(0, _AfterImport(changes))
+    for name in changes.keys() & sys.modules.keys():
+        changes[name](sys.modules[name])
+
+
+def end_lightnings_training() -> None:
+    """Lightning validates after a whole epoch, or when it is asked to stop."""
+    for frame in running_frames():
+        if frame.f_globals.get("__name__", "").endswith(".loops.fit_loop"):
+            loop: Any = variables_of(frame)["self"]
+            loop.trainer.should_stop = True
+            return
+
+
+def end_trainers_training(has_short_epochs: Callable[[], bool]) -> None:
+    """The Trainer of transformers may be waiting for a number of steps that will never come."""
+
+    def change(callbacks: Any) -> None:
+        original = callbacks.DefaultFlowCallback.on_epoch_end
+
+        def on_epoch_end(flow: Any, args: Any, state: Any, control: Any, **more: Any) -> Any:
+            if has_short_epochs():
+                control.should_evaluate |= args.eval_strategy != "no"
+                control.should_save |= args.save_strategy == "steps"
+                control.should_training_stop |= state.epoch >= 1
+            return original(flow, args, state, control, **more)
+
+        callbacks.DefaultFlowCallback.on_epoch_end = on_epoch_end
+
+    _after_import({"transformers.trainer_callback": change})
+
+
 def install(withheld: Counter[str]) -> None:
     """For the rest of this process. `withheld` counts what is not sent to the Hub."""
     changes: dict[str, Callable[[Any], None]] = {
         "huggingface_hub.hf_api": partial(_answer_for_the_hub, withheld),
         "safetensors.torch": _save_with_holes,
     }
-    sys.meta_path.insert(0, _AfterImport(changes))
-    for name in changes.keys() & sys.modules.keys():
-        changes[name](sys.modules[name])
+    _after_import(changes)
     for name in ("rename", "replace"):
         setattr(os, name, partial(_rename, getattr(os, name)))
 

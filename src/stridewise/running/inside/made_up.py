@@ -50,7 +50,8 @@ class MadeUp:
         self._sites.add(site)
         flow = _Flow(frames)
         flow.start(Role.WHOLE if is_whole else Role.FRACTION)
-        for line in flow.sizes:
+        read = SourceLine.at(frame.f_code.co_filename, frame.f_lineno)
+        for line in (read, *flow.sizes) if flow.sizes else ():
             self._sizes.setdefault(line, peak)
         for branch in flow.branches:
             self._branches.setdefault(branch, peak)

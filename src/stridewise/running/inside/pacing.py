@@ -18,8 +18,9 @@ from stridewise.profiling.tracker import Tracker
 from stridewise.running.inside.loop import Loop, Moment
 from stridewise.running.inside.source import Reached, Source
 from stridewise.running.report import Cause, Doubt, Ending, ShortLoop
+from stridewise.trace.allocator import GRAIN, round_up
 from stridewise.trace.ids import CPU, SIMULATED
-from stridewise.trace.usage import Item, Phase
+from stridewise.trace.usage import Phase, Site
 
 FEWEST_STEPS = 2  # an optimizer's state exists only after its first step
 # Work is counted in operations, so that a verdict does not depend on the computer's speed.
@@ -45,12 +46,15 @@ class Pacer:
         self.short_loops: dict[SourceLine, ShortLoop] = {}
         self.optimizers: weakref.WeakKeyDictionary[Optimizer, SourceLine]
         self.optimizers = weakref.WeakKeyDictionary()
-        self.is_cut_short = False
+        self.is_cut_short = self.is_scanning = False
+        self.even_data: dict[object, bool] = {}  # its batches have one size; were all of them seen?
         self.has_seen_all_sizes = False  # of some data whose sizes vary
         self._doubts: list[Doubt] = []
         self._missed: list[Callable[[], list[SourceLine]]] = []
         self._collected: list[tuple[SourceLine, int, float]] = []
-        self._steps_taken, self._idle_since = 0, (0, time.monotonic())
+        self._steps_taken = self._epochs = 0
+        self._on_gpu = (0, 0, 0)  # the work so far, and the bytes and tensors that were then alive
+        self._idle_since = (0, time.monotonic())
         self._loops: weakref.WeakSet[Loop] = weakref.WeakSet()
         self._whole = self.begin(SourceLine("", 0, ""), None)  # a step is one of its iterations
         tracker.after_step, tracker.after_allocation = self._after_step, self._after_allocation
@@ -58,9 +62,13 @@ class Pacer:
     def now(self) -> Moment:
         inventory = self._tracker.inventory
         inventory.catch_up()
-        on_gpu, work = inventory.usages[SIMULATED], self._work()
+        if (work := self._work()) != self._on_gpu[0]:
+            # As requested, because a block can be larger by chance.
+            entries = [it for it in inventory.entries.values() if it.device == SIMULATED]
+            nbytes = sum(round_up(it.storage_bytes, GRAIN) for it in entries)
+            self._on_gpu = work, nbytes, len(entries)
         started = sum(steps > 0 for steps in self._tracker.steps_of.values())
-        return Moment(work, on_gpu.total, len(on_gpu.alive), inventory.usages[CPU].total, started)
+        return Moment(*self._on_gpu, inventory.usages[CPU].total, started)
 
     def _work(self) -> int:
         return self._operations() + _WORK_OF_A_STEP * self._steps_taken
@@ -71,23 +79,24 @@ class Pacer:
 
     def finish(self, loop: Loop) -> None:
         self._loops.discard(loop)
-        self.has_seen_all_sizes |= loop.sizes_vary
+        self._epochs += loop.has_backward
+        self.has_seen_all_sizes |= loop.sizes_vary and loop.line not in self.short_loops
 
-    def _after_allocation(self, item: Item, phase: Phase) -> None:
+    def _after_allocation(self, site: Site, nbytes: int, phase: Phase) -> None:
         frames = (it for it in frames_from(sys._getframe()) if author_of(it) is not Author.TORCH)
-        self.reached.lines.update((it.f_code.co_filename, it.f_lineno) for it in frames)
+        self.reached.add(frames)
         is_training = is_grad_enabled()
         if phase is Phase.FORWARD:
             self.has_evaluated |= not is_training and not any(it.training for it in running.modules)
         for loop in list(self._loops):
             loop.has_backward |= phase is Phase.BACKWARD
             if phase is Phase.FORWARD or (phase is Phase.NONE and not loop.has_backward):
-                place = (item.site, phase, is_training)
-                loop.sizes[place] = max(loop.sizes.get(place, 0), item.nbytes)
-        for line, nbytes, times in self._collected:
-            if 0.5 < item.nbytes / nbytes < 2.5:
-                self._collected.remove((line, nbytes, times))
-                self._doubts.append(Doubt(Cause.COLLECTED_LESS, line, int(item.nbytes * times)))
+                place = (site, phase, is_training)
+                loop.sizes[place] = max(loop.sizes.get(place, 0), nbytes)
+        for line, collected, times in self._collected:
+            if 0.5 < nbytes / collected < 2.5:
+                self._collected.remove((line, collected, times))
+                self._doubts.append(Doubt(Cause.COLLECTED_LESS, line, int(nbytes * times)))
                 break
 
     def idle_optimizers(self, steps: int = FEWEST_STEPS) -> list[SourceLine]:
@@ -126,7 +135,6 @@ class Pacer:
             self.stop()
 
     def shorten(self, loop: Loop, ran: int, *, has_seen_all: bool) -> None:
-        self._loops.discard(loop)
         for outer in self._loops:
             outer.has_short_loops = True
         self.has_seen_all_sizes |= has_seen_all and loop.sizes_vary
@@ -157,7 +165,7 @@ class Pacer:
             is_enough = most >= self._steps and (
                 has_waited or not self.idle_optimizers(self._steps)
             )
-        elif self._room is None or any(it.is_the_scripts for it in self._loops):
+        elif self._room is None or self._will_end_by_itself():
             is_enough = False
         else:  # the loop is in a library
             whole.has_short_loops = False
@@ -166,6 +174,11 @@ class Pacer:
             )
         if is_enough:
             self.stop()
+
+    def _will_end_by_itself(self) -> bool:
+        """A library may start a DataLoader again and again. It gets two epochs to evaluate."""
+        loops = [it for it in self._loops if it is not self._whole]
+        return any(it.is_the_scripts for it in loops) or (bool(loops) and self._epochs < 2)
 
     def stop(self) -> NoReturn:
         whole = self._whole

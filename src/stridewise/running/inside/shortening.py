@@ -17,6 +17,7 @@ from importlib.machinery import SourceFileLoader
 from itertools import repeat
 from types import CodeType, FrameType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ from stridewise._text.frames import SourceLine, calling_frame, is_installed, own
 from stridewise._torch.replaced import NEXT_BATCH
 from stridewise.cuda.adapter.patches.making import around
 from stridewise.profiling.module_calls import running
+from stridewise.running.inside import libraries
 from stridewise.running.inside.loop import Loop
 from stridewise.running.inside.pacing import Pacer
 from stridewise.running.inside.source import Function, Source
@@ -87,6 +89,7 @@ def install(pacer: Pacer) -> None:
             return get_code(loader, name)
         return compile_paced(loader.get_data(path), path)
 
+    libraries.end_trainers_training(lambda: bool(pacer.short_loops))
     SourceFileLoader.get_code = get_paced_code  # type: ignore[method-assign,assignment]
     setattr(*around(NEXT_BATCH)(partial(_next_batch, pacer)))
 
@@ -145,65 +148,72 @@ class _Items:
         return self.next(self._source, True)
 
     def next(self, fetch: Any, may_end: bool) -> Any:
-        loop = self._loop
+        loop, pacer = self._loop, self._pacer
+        if pacer.is_scanning:  # an outer loop is looking through these items
+            return fetch()
         if self._last_items is None and self._is_data is not None:
-            loop.end_iteration(self._pacer.now())
+            loop.end_iteration(pacer.now())
             is_long = loop.length is None or loop.length > _LONGEST_RUN_WHOLE
             may_end &= bool(loop.remaining) and (self._is_data or is_long or bool(self._numbers))
-            if may_end and self._pacer.has_shown_enough(loop, can_scan=self._is_data):
+            if may_end and pacer.has_shown_enough(loop, can_scan=self._is_data):
                 self._last_items = self._choose_last_items(fetch)
         if self._last_items is not None:
-            if self._last_items:
-                loop.sizes = {}
-                return self._last_items.pop(0)
-            raise StopIteration
+            if not self._last_items:
+                pacer.finish(loop)
+                raise StopIteration
+            if len(self._last_items) == 1 and loop.has_backward and not loop.is_the_scripts:
+                libraries.end_lightnings_training()
+            return self._last_items.pop(0)
         try:
             item = fetch()
         except StopIteration:
-            self._pacer.finish(loop)
+            pacer.finish(loop)
             raise
         self._sizes.add(size := _size(item))
         self._is_data = bool(self._is_data or size)
         return item
 
     def _choose_last_items(self, fetch: Any) -> list[Any]:
-        loop, has_seen_all = self._loop, False
+        loop, pacer, has_seen_all = self._loop, self._pacer, False
+        data = (loop.line, loop.length, frozenset(self._sizes))
         if self._numbers:
             rest = self._numbers[loop.done :]
             chosen = [*_round_numbers(rest if loop.missed() else range(0)), rest[-1]]
+        elif data in pacer.even_data:
+            chosen, has_seen_all = [], pacer.even_data[data]
         elif self._is_data or loop.length is not None:
-            chosen, has_seen_all = self._scan(fetch)
+            with patch.object(pacer, "is_scanning", True):
+                chosen, has_seen_all = self._scan(fetch)
+            if self._is_data and not loop.sizes_vary:  # the next epoch need not look again
+                pacer.even_data[data] = has_seen_all
         else:
             chosen = []
-        self._pacer.shorten(loop, loop.done + len(chosen), has_seen_all=has_seen_all)
+        pacer.shorten(loop, loop.done + len(chosen), has_seen_all=has_seen_all)
         return chosen
 
     def _scan(self, fetch: Any) -> tuple[list[Any], bool]:
         """Looks at the sizes of the remaining items, for as long as that is quick."""
         loop, started, seen = self._loop, time.monotonic(), 0
         measure = _size if self._is_data else _number
-        most = max(self._sizes)
-        largest: list[Any] = []
+        most = size = max(self._sizes)
+        largest: list[Any] = []  # twice, because gradients may be accumulating the second time
         last: list[Any] = []
         while True:
             try:
-                item = fetch()
+                last = [fetch()]
             except StopIteration:
                 loop.length = loop.done + seen
-                # Twice, because gradients may be accumulating the second time.
-                return [*largest * 2, *last], bool(most)
-            seen, size, last = seen + 1, measure(item), [item]
+                return [*largest, *last], bool(most)
+            # By the size of the item before, because the last batch is often a smaller one.
+            loop.sizes_vary |= bool(self._is_data) and size not in self._sizes
+            seen, size = seen + 1, measure(last[0])
             if size > most:
-                most, largest = size, [item]
-            loop.sizes_vary |= (
-                bool(self._is_data) and size not in self._sizes and seen < loop.remaining
-            )
+                most, largest = size, last * 2
+                loop.sizes_vary |= bool(self._is_data)
             seconds = time.monotonic() - started
-            is_near = (
-                loop.length is not None and seconds * loop.remaining < _SECONDS_TO_SEE_ALL * seen
-            )
+            is_near = loop.length and seconds * loop.remaining < _SECONDS_TO_SEE_ALL * seen
             if seconds > (2 * _SECONDS_TO_SEE_ALL if is_near else _SECONDS_TO_LOOK):
-                return largest * 2, False
+                return [*largest, *last], False
 
 
 def _round_numbers(numbers: range) -> Iterator[int]:

@@ -6,11 +6,12 @@ import linecache
 import re
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 from stridewise._text.frames import SourceLine, is_installed
 
@@ -73,19 +74,8 @@ class Source:
 
     def node_at(self, frame: FrameType) -> ast.AST | None:
         """The smallest piece of the source that holds the frame's instruction."""
-        first, last, left, right = next(
-            islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
-        )
-        if first is None or last is None:
-            return None
-        holding = (
-            node
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.expr | ast.stmt)
-            and (node.lineno, node.col_offset) <= (first, left or 0)
-            and (last, right or 0) <= (node.end_lineno or 0, node.end_col_offset or 0)
-        )
-        return next(reversed(list(holding)), None)
+        holding = [it for it in ast.walk(self.tree) if _holds(it, frame.f_code, frame.f_lasti)]
+        return holding[-1] if holding else None
 
     def after(self, node: ast.AST, until: tuple[type, ...] = ()) -> Iterator[ast.stmt]:
         """The statements that follow it in its function, or inside the nearest `until`."""
@@ -132,16 +122,35 @@ class Source:
         return False
 
 
+@cache
+def _position(code: CodeType, offset: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The line and the column at which an instruction starts, and those at which it ends."""
+    first, last, left, right = next(islice(code.co_positions(), offset // 2, None))
+    return (first or 0, left or 0), (last or 0, right or 0)
+
+
+def _holds(node: ast.AST, code: CodeType, offset: int) -> bool:
+    start, end = _position(code, offset)
+    return (
+        isinstance(node, ast.expr | ast.stmt)
+        and (node.lineno, node.col_offset) <= start
+        and end <= (node.end_lineno or 0, node.end_col_offset or 0)
+    )
+
+
 class Reached:
-    """The lines that were running, at any depth, when something was allocated on the GPU."""
+    """The code that was running, at any depth, when something was allocated on the GPU."""
 
     def __init__(self) -> None:
-        self.lines: set[tuple[str, int]] = set()
+        self._by_file: defaultdict[str, dict[tuple[int, int], CodeType]] = defaultdict(dict)
+
+    def add(self, frames: Iterable[FrameType]) -> None:
+        for frame in frames:  # by id, because the hash of a code object is slow
+            self._by_file[frame.f_code.co_filename][id(frame.f_code), frame.f_lasti] = frame.f_code
 
     def has_missed(self, source: Source, nodes: Iterable[ast.AST]) -> bool:
-        nodes = list(nodes)
-        spans = (range(getattr(it, "lineno", 0), getattr(it, "end_lineno", 0) + 1) for it in nodes)
-        has_run = any((source.filename, line) in self.lines for span in spans for line in span)
+        nodes, places = list(nodes), list(self._by_file[source.filename].items())
+        has_run = any(_holds(node, code, at) for node in nodes for (_, at), code in places)
         return not has_run and source.may_allocate(nodes)
 
     def missed_in(self, source: Source, loop: ast.AST) -> list[SourceLine]:

@@ -37,7 +37,8 @@ class _Older:
             elif isinstance(thing, Module):
                 self._tables += [(table, dict(table)) for table in member_tables(thing)]
             elif (state := getattr(thing, "state", None)) is not None:
-                self._states += [(table, dict(table)) for table in (state, *state.values())]
+                tables = (vars(thing), state, *state.values())
+                self._states += [(table, dict(table)) for table in tables]
 
     def _add(self, tensor: Tensor) -> None:
         revive(tensor)

@@ -43,6 +43,9 @@ def of_result(func: Any, traits: Traits, args: Args, kwargs: Kwargs, dtype: torc
     # `generate` ends when `(unfinished & ~is_done).max()` is 0, and those flags are integers.
     if name in _EXTREMES and not _first(args).is_floating_point():
         return stand_in_of(_first(args))
+    # Some predictions must be right, or no model would ever be saved as the best so far.
+    if name == "eq" and _is_a_batch(args[1]) and args[0].shape == args[1].shape:
+        return True
     if dtype is not torch.bool and not name.startswith("bitwise_"):
         return 1
     if traits.is_cheap and not traits.may_resize:
@@ -50,6 +53,10 @@ def of_result(func: Any, traits: Traits, args: Args, kwargs: Kwargs, dtype: torc
             result: Number = func(*map_tensors(as_scalar, args), **kwargs).item()
             return result
     return name.startswith(("ones", "new_ones"))
+
+
+def _is_a_batch(labels: Any) -> bool:
+    return isinstance(labels, Tensor) and labels.numel() > 1
 
 
 def _first(args: Args) -> Any:
