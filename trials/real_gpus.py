@@ -6,6 +6,7 @@ FOLDER is changed. The code in those checkouts runs on your computer, so read it
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -125,7 +126,9 @@ def simulated_peak(case: Case, repository: Path, scratch: Path) -> int:
     done = subprocess.run(
         command, cwd=here, env=settings, capture_output=True, encoding="utf-8", check=False
     )
-    written = list(scratch.rglob(Path(case.snapshot).name))
+    # A dry run keeps the script's files in a folder of its own, which its report names.
+    kept = re.search(r"kept for two weeks in:\n +(.+)", done.stdout)
+    written = list(Path(kept[1]).rglob(Path(case.snapshot).name)) if kept else []
     if done.returncode or not written:
         raise ValueError(f"The script did not finish with a snapshot.\n{done.stderr[-2000:]}")
     return sw.read_snapshot(written[0]).peak_bytes

@@ -1,6 +1,7 @@
 """`with simulate_cuda(values=False)` changes nothing of the user's, and leaves nothing behind."""
 
 import copy
+import gc
 import io
 import os
 import socket
@@ -115,3 +116,15 @@ def test_a_leftover_tensor_fails_loudly_and_still_serves_another_such_block():
     assert x.shape == (4,) and "no values" in repr(x)
     with sw.simulate_cuda(values=False):
         assert model.cuda()(x.cuda()).shape == (4,)
+
+
+def test_a_model_that_the_garbage_collector_has_frozen_is_kept_too():
+    model = nn.Linear(4, 4)
+    before = model.weight.tolist()
+    gc.freeze()
+    try:
+        with sw.simulate_cuda(values=False):
+            model.cuda()
+    finally:
+        gc.unfreeze()
+    assert model.weight.tolist() == before and model.weight.sum() == torch.tensor(before).sum()

@@ -115,12 +115,12 @@ def test_every_read_gives_the_stand_in_with_one_note(gpu, device):
     assert x[0, :2].tolist() == torch.tensor([x[0, 0], x[0, 1]]).tolist() == [1, 1]
     assert f"{x.mean():.1f}" == "1.0" and repr(x).startswith("tensor([[1., 1.")
     assert x.isfinite().all() and not x.isnan().any() and not torch.equal(x, x[:2])
-    assert notes_with(gpu, "stand-in") == 1
+    assert notes_with(gpu, "made-up") == 1
 
 
 def test_small_cpu_tensors_are_real_until_one_with_no_values_is_written_into_them(gpu):
     a, b = torch.full((2,), 5.0), torch.full((2,), 5.0)
-    assert (a + b).tolist() == [10, 10] and not notes_with(gpu, "stand-in")
+    assert (a + b).tolist() == [10, 10] and not notes_with(gpu, "made-up")
     a.copy_(torch.zeros(2, device="cuda"))
     b.add_(torch.randn(LARGE)[0, :2])
     assert (a.tolist(), b.tolist()) == ([0, 0], [1, 1])
@@ -203,7 +203,7 @@ def test_ids_masks_and_lengths_keep_their_values_on_the_gpu(gpu):
     assert mask.sum(1).tolist() == [2, 1] and ids[mask].cpu().tolist() == [7, 5, 3]
     assert torch.randn(2, 3, 8, device="cuda")[mask].shape == (3, 8) and gpu.notes[1:] == []
     ids.copy_(torch.randn(2, 3, device="cuda").argsort())
-    assert ids.tolist() == [[1] * 3] * 2 and notes_with(gpu, "stand-in") == 1
+    assert ids.tolist() == [[1] * 3] * 2 and notes_with(gpu, "made-up") == 1
 
 
 HUGE = """

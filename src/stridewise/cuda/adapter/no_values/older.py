@@ -1,5 +1,6 @@
 """Whatever had values before a block with no values has the same values after it."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -10,11 +11,13 @@ from torch.nn import Module
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
+from stridewise._text.frames import calling_frame, variables_of
 from stridewise._torch.modes import functions_off, has_own_dispatch, modes_off
 from stridewise._torch.tensors import member_tables
 from stridewise.cuda.adapter.hollow import has_no_values, restore_values
 from stridewise.cuda.adapter.memory import whole
 from stridewise.cuda.adapter.no_values.leftovers import mark_leftovers, revive
+from stridewise.memory.walk import walk
 from stridewise.profiling.storages import instances_of
 
 
@@ -31,7 +34,11 @@ class _Older:
         self._bytes: dict[int, Tensor] = {}  # of the storages that were really written
         self._tables: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
         self._states: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
-        for thing in instances_of(Tensor, Module, Optimizer):
+        things = instances_of(Tensor, Module, Optimizer)
+        if gc.get_freeze_count():  # the collector does not list what is frozen
+            named = walk({"": variables_of(calling_frame())}, asks_mappings=False)
+            things += [found.array for found in named if isinstance(found.array, Tensor)]
+        for thing in things:
             if isinstance(thing, Tensor):
                 self._add(thing)
             elif isinstance(thing, Module):

@@ -23,9 +23,8 @@ from stridewise.profiling.module_calls import running
 from stridewise.trace.settings import MIB
 
 _STAND_IN = (
-    "The tensors have no values, so each value that the program read was a stand-in. It is usually "
-    "1, or False for a test such as isnan. If the program chose a size or a branch from such a "
-    "value, a GPU may need another amount of memory."
+    "The program read a tensor that has no values, so it got a made-up value. That is usually 1, "
+    "or False for a test such as isnan."
 )
 _LARGEST_FILLED = 16 * MIB
 _MOST_READS_IN_A_LOOP = 20_000
