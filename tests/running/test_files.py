@@ -89,6 +89,7 @@ def test_with_no_overlay_the_script_is_stopped_before_the_write(fit, project, gu
     assert "best.pt" in result.text and "carried on" not in result.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ELSEWHERE)
 def test_with_no_overlay_nothing_else_writes_either(fit, project, guarded, way):
     result = unchanged_by(fit, project, in_main(ELSEWHERE[way]))

@@ -104,7 +104,12 @@ for i in itertools.count(1):
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+SLOW = ("random lengths", "a leak", "a second optimizer", "a thread", "a periodic evaluation")
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(it, marks=[pytest.mark.slow] if it in SLOW else []) for it in CASES]
+)
 def test_the_verdict(fit, case):
     body, code, words = CASES[case]
     result = fit(MODEL + body)

@@ -115,7 +115,7 @@ def _why(verdict: Verdict) -> Parts:
     told = [it for it in report.doubts if it.more is None or it.cause in _ALWAYS_TOLD]
     if verdict.answer is Answer.DOES_NOT_FIT:
         told += [it for it in report.doubts if it.may_be_less or it.cause is Cause.GROWS]
-    if verdict.answer is not Answer.FAILED:
+    if verdict.answer is not Answer.FAILED and report.operations:
         yield from about_doubts([*verdict.doubts, *told])
 
 
@@ -128,17 +128,18 @@ def _about_the_ending(report: Report) -> Parts:
     if (
         report.ending is Ending.FAILED
         and report.findings
-        and (report.has_read_values or report.short_loops)
+        and (report.has_read_values or report.short_loops or report.withheld)
     ):
         yield (
-            "In a dry run, the values of tensors are made up, and long loops end early. So a "
-            "script that checks its own results can fail here, and still work on a GPU."
+            "In a dry run, the values of tensors are made up, long loops end early, and an upload "
+            "gets an empty answer. So a script can fail here, and still work on a GPU."
         )
     if report.ending is Ending.CONFINED and report.findings and not report.refused:
         yield (
             "A dry run reaches the network only to download over HTTP, through the proxy that "
-            "https_proxy names. It also cannot write to every kind of disk. Switch off the step "
-            "that failed, and run it again."
+            "https_proxy names. It can write to a folder of another user or group only if that "
+            "folder is among the script's arguments, and some disks take no write at all. Switch "
+            "off the step that failed, and run it again."
         )
     if report.ending not in (Ending.FINISHED, Ending.HAD_ENOUGH) and report.operations:
         yield "The figures below are only for the part of the script that ran."

@@ -6,6 +6,7 @@ import os
 import shutil
 import struct
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -63,7 +64,7 @@ def end_trainers_training(has_short_epochs: Callable[[], bool]) -> None:
             if has_short_epochs():
                 control.should_evaluate |= args.eval_strategy != "no"
                 control.should_save |= args.save_strategy == "steps"
-                control.should_training_stop |= state.epoch >= 1
+                control.should_training_stop = True
             return original(flow, args, state, control, **more)
 
         callbacks.DefaultFlowCallback.on_epoch_end = on_epoch_end
@@ -75,6 +76,7 @@ def install(withheld: Counter[str]) -> None:
     """For the rest of this process. `withheld` counts what is not sent to the Hub."""
     changes: dict[str, Callable[[Any], None]] = {
         "huggingface_hub.hf_api": partial(_answer_for_the_hub, withheld),
+        "mlflow.tracking._tracking_service.registry": _track_in_a_folder,
         "safetensors.torch": _save_with_holes,
     }
     _after_import(changes)
@@ -117,6 +119,13 @@ def _answer_for_the_hub(withheld: Counter[str], hub: Any) -> None:
     for action in ("create_repo", *_UPLOADS):
         setattr(hub.HfApi, action, partialmethod(answer, action))
         setattr(hub, action, getattr(hub.api, action))
+
+
+def _track_in_a_folder(mlflow: Any) -> None:
+    """MLflow has no offline mode, and reads back what it has just sent."""
+    registry, folder = mlflow.TrackingStoreRegistry, Path(tempfile.gettempdir(), ".cache", "mlflow")
+    original, os.environ["MLFLOW_ALLOW_FILE_STORE"] = registry.get_store, "true"
+    registry.get_store = lambda stores, *_, **__: original(stores, folder.as_uri())
 
 
 def _save_with_holes(safetensors: Any) -> None:

@@ -8,6 +8,7 @@ import ast
 import re
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import takewhile
 from types import FrameType
 
 from stridewise._text.frames import Author, SourceLine, author_of, frames_from
@@ -44,7 +45,9 @@ class MadeUp:
         self._branches: dict[tuple[Source, ast.AST], int] = {}
 
     def note_read(self, frame: FrameType, is_whole: bool, peak: int) -> None:
-        frames = [it for it in frames_from(frame) if author_of(it) is not Author.TORCH]
+        callers = (it for it in frames_from(frame) if author_of(it) is not Author.TORCH)
+        # What the user's function returns to a library is that library's own business.
+        frames = list(takewhile(lambda it: author_of(it) is author_of(frame), callers))
         if (site := (is_whole, *((it.f_code, it.f_lasti) for it in frames[:3]))) in self._sites:
             return
         self._sites.add(site)
@@ -146,6 +149,8 @@ class _Flow:
                     self._follow(*caller, role, depth + 1)
             case ast.Call() if node is not user.func:
                 self._call(source, user, node, role, depth)
+            case ast.Compare(ops=[ast.Is() | ast.IsNot()]):
+                pass
             case ast.Compare() | ast.BinOp(op=ast.Div()):
                 self._follow(source, user, Role.FRACTION, depth)
             case ast.FormattedValue() | ast.Attribute(attr="shape" | "size" | "ndim" | "dtype"):

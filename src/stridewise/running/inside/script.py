@@ -1,6 +1,7 @@
 """Runs a script or a module as Python would."""
 
 import importlib.util
+import linecache
 import sys
 import threading
 import traceback
@@ -30,6 +31,7 @@ def run(request: Request, compiler: Compiler | None) -> None:
         main.__spec__, main.__package__, path = spec, spec.parent, Path(spec.origin)
         sys.argv[0] = str(path)
     main.__file__, sys.modules["__main__"] = str(path), main
+    linecache.getlines(str(path))  # now, while the file is as it was
     try:
         exec((compiler or _as_python_does)(path.read_bytes(), str(path)), vars(main))
     except SystemExit as error:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
+
 from stridewise._text.frames import running_frames
 from stridewise._torch.lookup import look_up
 from stridewise._torch.replaced import DUMP_SNAPSHOT, OPEN_ARCHIVE, SAVE_SCRIPT
@@ -18,6 +20,7 @@ from stridewise.cuda.machine import Machine
 from stridewise.guard.descriptors import open_for_writing
 from stridewise.guard.python import guarding
 from stridewise.guard.rules import Attempt, GuardError, Rules
+from stridewise.profiling.storages import instances_of
 
 _WAY_OUT = (
     "Do that outside the block. Or run the whole script with `stridewise fit`, which lets it write "
@@ -44,7 +47,7 @@ def protecting_files(machine: Machine, calls: Calls) -> Iterator[Callable[[], No
     refused: list[Attempt] = []
     private = os.path.realpath(tempfile.mkdtemp(prefix="stridewise-"))
     rules = Rules((private,), None, lambda: calls.is_watched and not _is_dumping())
-    rules.on_refusal, opened = refused.append, open_for_writing()
+    rules.on_refusal, opened = refused.append, _open_files()
 
     def by_path(position: int, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """C++ would only say that it cannot open the file."""
@@ -54,7 +57,7 @@ def protecting_files(machine: Machine, calls: Calls) -> Iterator[Callable[[], No
         return original(*args, **kwargs)
 
     def require_no_open_file() -> None:
-        if opened and (still_open := opened & open_for_writing()):
+        if opened and (still_open := opened & _open_files()):
             name = min(still_open)
             raise GuardError(
                 f"{name} was opened for writing before simulate_cuda(values=False), so a made-up "
@@ -87,6 +90,12 @@ def _around(name: str, replacement: Callable[..., Any]) -> Any:
     return patch(
         name, wraps(original)(lambda *args, **kwargs: replacement(original, *args, **kwargs))
     )
+
+
+def _open_files() -> set[str]:
+    """On Windows, a mapped file has no descriptor."""
+    mapped = instances_of(np.memmap) if sys.platform == "win32" else []
+    return open_for_writing() | {str(it.filename) for it in mapped if it.mode in ("r+", "w+")}
 
 
 def _remove_if_empty(folder: str) -> None:
