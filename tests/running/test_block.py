@@ -18,6 +18,7 @@ from writers import IN_C, IN_PYTHON, REAL, script, state_of
 
 import stridewise as sw
 from stridewise.guard import audit, python
+from stridewise.profiling.storages import instances_of
 
 
 def refuses(project, way):
@@ -96,8 +97,11 @@ def test_an_older_model_and_its_optimizer_are_as_they_were(device):
         optimizer.load_state_dict(optimizer.state_dict())
         step(torch.randn(2, 1024, device=device))
         optimizer.zero_grad()
+        model.eval().requires_grad_(False)
+        model[0] = nn.Linear(1024, 512, device=device)
         small.copy_(torch.zeros(4, device="cuda"))
     torch.testing.assert_close(state(), before, rtol=0, atol=0)
+    assert model.training
     step(torch.randn(2, 1024))
     assert not torch.equal(model[0].weight, before[0]["0.weight"])
 
@@ -128,3 +132,17 @@ def test_a_model_that_the_garbage_collector_has_frozen_is_kept_too():
     finally:
         gc.unfreeze()
     assert model.weight.tolist() == before and model.weight.sum() == torch.tensor(before).sum()
+
+
+def test_one_block_leaves_no_tensor_for_the_next_to_find():
+    def tensors_after_a_block():
+        with sw.simulate_cuda(values=False):
+            pass
+        return len(instances_of(torch.Tensor))
+
+    older = torch.ones(1)
+    gc.disable()
+    try:
+        assert tensors_after_a_block() == tensors_after_a_block() and older.item() == 1
+    finally:
+        gc.enable()

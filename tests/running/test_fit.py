@@ -80,7 +80,26 @@ for i in itertools.count(1):
         1,
         "Does not fit",
     ),
-    "random lengths": ("while True: step(rows(random.randint(8, 99)))", 3, "vary in size"),
+    "a long batch from next": (
+        "lengths = [*[8] * 900, 50_000, *[8] * 999]\n"
+        "batches = iter(DataLoader(lengths, collate_fn=lambda n: rows(*n)))\n"
+        "for _ in range(1500): step(next(batches))",
+        1,
+        "Does not fit",
+    ),
+    "a periodic leak": (
+        "kept = []\nfor i in range(10**5):\n    step(rows(8))\n"
+        "    if i % 100 == 0: kept.append(rows(9999).cuda())",
+        3,
+        "memory keeps growing",
+    ),
+    "a counter of the script's own": (
+        "steps = 0\nfor x in DataLoader(range(10**5)):\n"
+        "    steps += 1; step(rows(8 if steps < 90_000 else 50_000))",
+        3,
+        "a skipped iteration",
+    ),
+    "random lengths": ("while True: step(rows(random.randint(8, 99)))", 3, "vary here"),
     "a leak": (
         "kept = []\nfor i in range(10**5): step(rows(8)); kept.append(rows(999).cuda())",
         3,
@@ -105,6 +124,7 @@ for i in itertools.count(1):
 
 
 SLOW = ("random lengths", "a leak", "a second optimizer", "a thread", "a periodic evaluation")
+SLOW += ("a long batch from next", "a periodic leak", "a counter of the script's own")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from stridewise.cuda.adapter.simulation import simulating
 from stridewise.cuda.cards import CARDS, CONTEXT, GIB, card_sold_as
 from stridewise.profiling.profile import tracking
 from stridewise.profiling.tracker import Tracker
+from stridewise.running.inside import schedules
 from stridewise.running.inside.pacing import Pacer
 from stridewise.running.inside.witness import Witness
 from stridewise.running.report import Cause, Doubt, Ending, Need, Report
@@ -112,6 +113,11 @@ USES = {
     "def make(n): return torch.ones(n)\nmake(int(loss))": SIZE,
     "n = 4096 if loss > 2 else 8\ntorch.ones(n)": SIZE,
     "n = 8\nif loss.item() > 2:\n    n = 4096\ntorch.ones(n)": SIZE,
+    "v = x.tolist()\nkept = [i for i, c in enumerate(v) if c < 0.9]\nmodel(x)[kept].to(0)": SIZE,
+    "v = x.cpu().numpy()\nmodel(x) + torch.tensor(v[v < 0.9]).sum().cuda()": [],
+    "v = x.cpu().numpy()\ntorch.tensor(v[np.where(v < 0.9)[0]]).cuda()": SIZE,
+    "for _ in range(3):\n    if model(x).argmax().item() == 3: break": [],
+    "assert torch.equal((state := torch.get_rng_state()).cuda().cpu(), state)": [],
     "if loss < 0.1: model(x)": BRANCH,
     "value = loss.item()\nis_good = value < 0.1\nif is_good:\n    model(x)": BRANCH,
     "for _ in range(3):\n    if loss > 0.1:\n        continue\n    model(x)": BRANCH,
@@ -134,4 +140,27 @@ def test_a_made_up_value_is_a_doubt_only_if_it_matters(use, tmp_path):
     with simulating(None, None, has_values=False) as gpu, tracking(tracker):
         witness = Witness(gpu, Pacer(tracker, int, None, None, None), tmp_path, finds_need=False)
         exec(compile(path.read_text(), path, "exec"), {"__name__": "__main__"})
-        assert [doubt.cause for doubt, _ in witness.doubts(tracker.findings())] == USES[use]
+        assert {doubt.cause for doubt, _ in witness.doubts(tracker.findings())} == set(USES[use])
+
+
+SCHEDULES = {
+    "x = data[i : i + 8]\n    opt.param_groups[0]['lr'] = 0.1 * i\n    log(i)": False,
+    "x = data[np.random.randint(0, 99, 8)]\n    y = F.one_hot(x, 9).view(8, -1)": False,
+    "total += len(x)\n    print(total, time.time() - start)": False,
+    "t = torch.full((8,), i)": False,
+    "make(64 if i < 10 else 4096)": True,
+    "count += 1\n    make(64 * 2 ** (count // 4000))": True,
+    "make(sizes.get(i, 8))": True,
+    "make(random.choice(sizes))": True,
+    "x = data[:, : 8 + i]": True,
+    "model.requires_grad_(i > 3000)": True,
+    "if i == 5:\n        layer.weight.requires_grad = True": True,
+}
+
+
+@pytest.mark.parametrize("body", SCHEDULES)
+def test_a_loop_whose_iterations_may_differ_is_recognised(body, tmp_path):
+    head = "import numpy as np, random, time, torch, torch.nn.functional as F\n"
+    head += "def make(n): return torch.ones(n)\nfor i in range(10**6):\n    "
+    (path := tmp_path / "train.py").write_text(head + body)
+    assert bool(schedules.of_loop(str(path), 3).sizes) is SCHEDULES[body]

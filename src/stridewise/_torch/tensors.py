@@ -85,7 +85,7 @@ def module_members(module: torch.nn.Module) -> dict[str, Any]:
 def member_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
     """The dicts themselves. A module that is half built may lack some."""
     own = vars(module)
-    return [own, *(own[name] for name in ("_parameters", "_buffers") if name in own)]
+    return [own, *(own[name] for name in ("_parameters", "_buffers", "_modules") if name in own)]
 
 
 def module_attributes(module: torch.nn.Module) -> dict[str, Any]:

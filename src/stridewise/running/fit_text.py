@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from stridewise._text.evidence import Drawing, Table, as_text, evidence
-from stridewise._text.words import count, plain, size
+from stridewise._text.words import count, listing, plain, size
 from stridewise.cuda.cards import CONTEXT, GIB
 from stridewise.profiling.report import about_growth, about_the_peak
 from stridewise.running.report import Cause, Ending, Report
@@ -108,8 +108,8 @@ def _why(verdict: Verdict) -> Parts:
     elif verdict.answer is Answer.DOES_NOT_FIT and report.shortages:
         first = report.shortages[0]
         yield (
-            f"A real run would first run out of memory at this request for {size(first.nbytes)}. "
-            "It may catch that error, but the dry run went on, to find the whole need."
+            f"A real run would first run out of memory here, at a request for "
+            f"{size(first.nbytes)}. The dry run went on, to find the whole need:"
         )
         yield Table([cells(first.line)])
     told = [it for it in report.doubts if it.more is None or it.cause in _ALWAYS_TOLD]
@@ -162,7 +162,7 @@ def _about_the_need(verdict: Verdict) -> Parts:
 
 def _about_what_ran(report: Report) -> Parts:
     if report.short_loops:
-        yield "These loops were ended early, because more iterations showed nothing new:"
+        yield "These loops were ended early, after the iterations that are counted here:"
         yield limited(
             [
                 [
@@ -171,6 +171,11 @@ def _about_what_ran(report: Report) -> Parts:
                 ]
                 for it in report.short_loops
             ]
+        )
+    if assumed := [it.line.place for it in report.short_loops if it.assumes_sizes]:
+        yield (
+            f"There were too many batches at {listing(assumed)} to look at all of them. The answer "
+            "assumes that the later batches are no larger."
         )
     if report.ending is Ending.HAD_ENOUGH and report.last_line and report.findings:
         yield (

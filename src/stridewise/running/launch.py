@@ -89,14 +89,12 @@ def _run_confined(
 
 
 def _wait(child: "subprocess.Popen[bytes]", channel: Path, progress: Progress | None) -> Report:
-    started, deadline, family = time.monotonic(), None, set()
+    started, deadline = time.monotonic(), None
     least_free = min(_LEAST_FREE_DISK, shutil.disk_usage(channel).free // 2)
     is_confined = (channel / "authority.pem").exists()
     try:
         while child.poll() is None:
             try:
-                with suppress(psutil.Error):
-                    family.update(psutil.Process(child.pid).children(recursive=True))
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(_SECONDS_BETWEEN_LOOKS)
                 if progress and child.poll() is None:
@@ -114,9 +112,11 @@ def _wait(child: "subprocess.Popen[bytes]", channel: Path, progress: Progress | 
     finally:
         child.kill()
         child.wait()
-        for process in family if is_confined else ():
-            with suppress(psutil.Error):
-                process.kill()
+        # By their environment, because a program in the background is no longer a descendant.
+        for process in psutil.process_iter() if is_confined else ():
+            with suppress(psutil.Error, OSError):
+                if process.environ().get("WGETRC", "").startswith(str(channel)):
+                    process.kill()
     with suppress(OSError):
         report: Report = pickle.loads((channel / REPORT).read_bytes())
         return report

@@ -26,6 +26,7 @@ class Cause(Enum):
     MADE_UP_SIZE = auto()
     MADE_UP_BRANCH = auto()
     SIZES_VARY = auto()
+    SCHEDULED = auto()  # it depends on the iteration, and some iterations were skipped
     GROWS = auto()
     COLLECTED_LESS = auto()  # a shortened loop collected data, which then went to the GPU
     IDLE_OPTIMIZER = auto()
@@ -50,7 +51,7 @@ class ShortLoop(NamedTuple):
     line: SourceLine
     ran: int
     length: int | None
-    has_seen_all: bool  # whether we looked at the size of every item, and ran the largest
+    assumes_sizes: bool  # its items are batches, and we did not look at all of them
 
 
 class Shortage(NamedTuple):

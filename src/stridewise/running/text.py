@@ -31,10 +31,17 @@ _CAUSES = {
         "may be larger, or longer. To get an answer, make the largest batch come first, and give "
         "every batch its size:",
     ),
+    Cause.SCHEDULED: (
+        "a skipped iteration may need more memory",
+        "The memory here may depend on a counter or on a random number, and the run skipped some "
+        "iterations. To get an answer, make the script use the largest size, and train all its "
+        "layers, from the start. Or give a --steps that is large enough to run the whole loop:",
+    ),
     Cause.GROWS: (
         "memory keeps growing",
         "Memory grows in each iteration of this loop, and the loop did not run to its end. The "
-        "remaining iterations may add {more}:",
+        "remaining iterations may add {more}. If the growth stops at some step, give a --steps "
+        "that is larger than that step:",
     ),
     Cause.COLLECTED_LESS: (
         "a shortened loop collected too little data",

@@ -21,8 +21,8 @@ Number = bool | int | float | complex
 # Libraries take equal addresses for tied weights, so each storage starts somewhere else.
 _STEP, _PLACES = 16, 2**22
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
-_COUNTING = (torch.bool, torch.int16, torch.int32, torch.int64)  # 8 bits are for images and weights
-_LARGEST_KNOWN = 2**23
+_LARGEST_KNOWN = dict.fromkeys([torch.bool, torch.int16, torch.int32, torch.int64], 2**23)
+_LARGEST_KNOWN[torch.uint8] = 2**14  # a generator's state; larger ones are images and weights
 _places = count()
 _ranges: list[mmap.mmap] = []  # a larger one is added when a tensor needs it
 
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
 
 def keeps_values(dtype: torch.dtype, nbytes: int) -> bool:
     """Whether such a tensor on the GPU has real values, when they can be known."""
-    return dtype in _COUNTING and nbytes <= _LARGEST_KNOWN
+    return nbytes <= _LARGEST_KNOWN.get(dtype, -1)
 
 
 def hollow(layout: Layout, stand_in: Number) -> Tensor:

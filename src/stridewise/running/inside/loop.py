@@ -1,14 +1,17 @@
 """One run of a loop: whether more iterations could show anything new, and what stays in doubt."""
 
-from collections.abc import Callable, Hashable, Iterator
-from itertools import pairwise
+import time
+from collections.abc import Hashable, Iterator
+from itertools import count, pairwise
 from typing import NamedTuple
 
 from stridewise._text.frames import SourceLine
+from stridewise.running.inside.schedules import NONE
 from stridewise.running.report import Cause, Doubt
 
 HORIZON = 100_000  # iterations that we assume of a loop whose length is not known
 _SAME_SIZE = 0.005
+_numbers = count()
 
 
 class Moment(NamedTuple):
@@ -25,10 +28,11 @@ Sizes = dict[Hashable, int]  # the largest allocation that each place made in fo
 class Loop:
     def __init__(self, line: SourceLine, length: int | None, now: Moment) -> None:
         self.line, self.length, self.start = line, length, now
-        self.done = 0
+        self.done, self.number = 0, next(_numbers)
         self.has_backward = self.has_short_loops = self.sizes_vary = False
         self.is_the_scripts = False  # as against a DataLoader's, which a library may start again
-        self.missed: Callable[[], list[SourceLine]] = list
+        self.is_a_range = self.may_never_end = False
+        self.schedule, self.started = NONE, time.monotonic()
         self.sizes: Sizes = {}
         self._earlier_sizes: Sizes = {}
         self._ends: list[Moment] = []  # since the last optimizer made its state
@@ -65,6 +69,13 @@ class Loop:
         piles_up = min(it.tensors for it in late) > min(it.tensors for it in early)
         never_falls = all(a.allocated < b.allocated for a, b in pairwise(ends))
         return max(rise, 0) // len(early) if piles_up or never_falls else 0
+
+    def leak_among(self, samples: list[Moment]) -> int:
+        """Bytes that pile up now and then, as seen in the iterations that we picked."""
+        ends = [*self._ends[-1:], *samples]
+        rises = [b.allocated - a.allocated for a, b in pairwise(ends) if b.tensors > a.tensors]
+        is_kept = len(rises) > 1 and ends[-1].tensors - ends[0].tensors >= len(rises)
+        return max([*rises, 0]) if is_kept else 0
 
     def collected_on_cpu(self) -> int:
         ends = self._ends

@@ -6,15 +6,15 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from torch import is_grad_enabled
 from torch.optim import Optimizer
 
 from stridewise._text.frames import Author, SourceLine, author_of, frames_from, own_line
 from stridewise._torch.engine import after_backward, is_in_backward
-from stridewise.profiling.module_calls import running
 from stridewise.profiling.tracker import Tracker
+from stridewise.running.inside import schedules
 from stridewise.running.inside.loop import Loop, Moment
 from stridewise.running.inside.source import Reached, Source
 from stridewise.running.report import Cause, Doubt, Ending, ShortLoop
@@ -26,7 +26,8 @@ FEWEST_STEPS = 2  # an optimizer's state exists only after its first step
 # Work is counted in operations, so that a verdict does not depend on the computer's speed.
 _WORK_OF_A_STEP = 20
 _LEAST_WORK, _FREE_WORK, _PATIENT_WORK = 1000, 15_000, 40_000
-_PATIENT_ITERATIONS, _WAIT_FOR_AN_OPTIMIZER = 16, 300
+_SCHEDULED_WORK = 100_000  # for a loop whose iterations may differ
+_PATIENT_ITERATIONS, _WAIT_FOR_AN_OPTIMIZER = 8, 300
 _STEPS_OF_AN_UNSEEN_LOOP, _SECONDS_WITH_NO_WORK = 30, 60
 
 
@@ -47,10 +48,12 @@ class Pacer:
         self.optimizers: weakref.WeakKeyDictionary[Optimizer, SourceLine]
         self.optimizers = weakref.WeakKeyDictionary()
         self.is_cut_short = self.is_scanning = False
+        # The iterators that the script calls `next` on, each with the function that gives a batch.
+        self.read_by_hand: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self.even_data: dict[object, bool] = {}  # its batches have one size; were all of them seen?
         self.has_seen_all_sizes = False  # of some data whose sizes vary
         self._doubts: list[Doubt] = []
-        self._missed: list[Callable[[], list[SourceLine]]] = []
+        self._schedules: list[schedules.Schedule] = []  # of the loops that did not run whole
         self._collected: list[tuple[SourceLine, int, float]] = []
         self._steps_taken = self._epochs = 0
         self._on_gpu = (0, 0, 0)  # the work so far, and the bytes and tensors that were then alive
@@ -77,6 +80,11 @@ class Pacer:
         self._loops.add(loop := Loop(line, length, self.now()))
         return loop
 
+    def innermost_loop(self) -> Loop | None:
+        """Of those that are running in the script's own files."""
+        loops = (it for it in self._loops if it.is_the_scripts)
+        return max(loops, key=lambda it: it.number, default=None)
+
     def finish(self, loop: Loop) -> None:
         self._loops.discard(loop)
         self._epochs += loop.has_backward
@@ -87,7 +95,7 @@ class Pacer:
         self.reached.add(frames)
         is_training = is_grad_enabled()
         if phase is Phase.FORWARD:
-            self.has_evaluated |= not is_training and not any(it.training for it in running.modules)
+            self.has_evaluated |= not is_training
         for loop in list(self._loops):
             loop.has_backward |= phase is Phase.BACKWARD
             if phase is Phase.FORWARD or (phase is Phase.NONE and not loop.has_backward):
@@ -99,6 +107,14 @@ class Pacer:
                 self._doubts.append(Doubt(Cause.COLLECTED_LESS, line, int(nbytes * times)))
                 break
 
+    @property
+    def is_training(self) -> bool:
+        return self._whole.has_backward or self._steps_taken > 0
+
+    def note_samples(self, loop: Loop, samples: list[Moment]) -> None:
+        if leak := loop.leak_among(samples):
+            self._doubts.append(Doubt(Cause.GROWS, loop.line, leak * loop.remaining))
+
     def idle_optimizers(self, steps: int = FEWEST_STEPS) -> list[SourceLine]:
         taken = self._tracker.steps_of
         return [line for it, line in list(self.optimizers.items()) if taken.get(it, 0) < steps]
@@ -108,8 +124,8 @@ class Pacer:
     def has_shown_enough(self, loop: Loop, can_scan: bool) -> bool:
         """Call it between two iterations. With `can_scan`, the largest item can still be found."""
         work = self._work() - loop.start.work
-        if loop.length is None:
-            self._require_some_work()
+        if loop.may_never_end:
+            self._require_some_work(loop)
         if work < _LEAST_WORK or loop.settled_iterations < (2 if loop.has_short_loops else 3):
             return False
         if self._work() + work * loop.remaining // loop.done <= _FREE_WORK:
@@ -119,32 +135,45 @@ class Pacer:
             return work > _PATIENT_WORK and loop.done > patience
         is_in_doubt = self._may_fill_the_card(loop) or (loop.sizes_vary and not can_scan)
         is_patient = work < _PATIENT_WORK or loop.done < _PATIENT_ITERATIONS
-        return not (is_patient and (is_in_doubt or (loop.length is None and loop.missed())))
+        # If an earlier run of this loop was shortened, its schedule is in doubt already.
+        schedule = schedules.NONE if loop.line in self.short_loops else loop.schedule
+        can_finish = work * loop.remaining // loop.done < _SCHEDULED_WORK
+        if schedule.sizes and can_finish:
+            return False
+        # Some numbers of a range can be picked. Any other loop has to get there by itself.
+        is_in_doubt |= bool(schedule.sizes or (schedule.sides and not loop.is_a_range))
+        return not (is_patient and is_in_doubt)
 
     def _may_fill_the_card(self, loop: Loop) -> bool:
         peak = self._tracker.inventory.usages[SIMULATED].peak_bytes
         growth = loop.growth() * loop.remaining
         return growth > max(((self._room or 0) - peak) / 2, peak / 100)
 
-    def _require_some_work(self) -> None:
+    def _require_some_work(self, loop: Loop) -> None:
         """A loop that waits for something would never show enough."""
         if (work := self._work()) != self._idle_since[0]:
             self._idle_since = work, time.monotonic()
-        elif time.monotonic() - self._idle_since[1] > _SECONDS_WITH_NO_WORK:
+        elif time.monotonic() - max(self._idle_since[1], loop.started) > _SECONDS_WITH_NO_WORK:
             self._doubts.append(Doubt(Cause.WAITS, SourceLine.at(*own_line())))
             self.stop()
 
-    def shorten(self, loop: Loop, ran: int, *, has_seen_all: bool) -> None:
+    def shorten(self, loop: Loop, ran: int, *, has_seen_all: bool, is_data: bool) -> None:
         for outer in self._loops:
             outer.has_short_loops = True
         self.has_seen_all_sizes |= has_seen_all and loop.sizes_vary
         self._doubts += [
             it for it in loop.doubts() if it.cause is not Cause.SIZES_VARY or not has_seen_all
         ]
-        self._missed.append(loop.missed)
+        if loop.is_the_scripts:
+            self._schedules.append(loop.schedule)
+        else:  # the loop that takes these batches is shortened too
+            consumer = self.innermost_loop()
+            self._schedules.append(consumer.schedule if consumer else schedules.of_a_trainer())
         if collected := loop.collected_on_cpu():
             self._collected.append((loop.line, collected, loop.remaining / loop.done))
-        self.short_loops.setdefault(loop.line, ShortLoop(loop.line, ran, loop.length, has_seen_all))
+        self.short_loops.setdefault(
+            loop.line, ShortLoop(loop.line, ran, loop.length, is_data and not has_seen_all)
+        )
 
     # The whole script
 
@@ -191,16 +220,15 @@ class Pacer:
     def note_what_follows(self, frames: Iterable[FrameType]) -> None:
         """The script stops in these frames."""
         self.is_cut_short = True
+        self._schedules.append(schedules.of_a_trainer())
         for frame in (it for it in frames if author_of(it) is Author.USER):
             source = Source.of(frame.f_code.co_filename)
             if source is None or (node := source.node_at(frame)) is None:
                 continue
             loops = [it for it in source.ancestors(node) if isinstance(it, ast.For | ast.While)]
-            lines = [line for it in loops[-1:] for line in self.reached.missed_in(source, it)]
+            self._schedules += [schedules.of_loop(source.filename, it.lineno) for it in loops]
             later = (it for it in source.after(node) if self._is_missed(source, it, loops))
-            self._doubts += [
-                Doubt(Cause.NOT_REACHED, it) for it in (*lines, *map(source.line, later))
-            ]
+            self._doubts += [Doubt(Cause.NOT_REACHED, it) for it in map(source.line, later)]
 
     def _is_missed(
         self, source: Source, statement: ast.stmt, loops: list[ast.For | ast.While]
@@ -210,6 +238,11 @@ class Pacer:
 
     def doubts(self) -> Iterator[Doubt]:
         yield from self._doubts
-        yield from (Doubt(Cause.NOT_REACHED, line) for find in self._missed for line in find())
-        if self.is_cut_short or self.short_loops:
+        yield from (
+            Doubt(Cause.NOT_REACHED, line)
+            for it in self._schedules
+            for line in it.missed(self.reached)
+        )
+        yield from (Doubt(Cause.SCHEDULED, line) for it in self._schedules for line in it.sizes)
+        if (self.is_cut_short or self.short_loops) and self.is_training:
             yield from (Doubt(Cause.IDLE_OPTIMIZER, line) for line in self.idle_optimizers())

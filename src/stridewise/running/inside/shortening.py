@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from functools import partial
 from importlib.machinery import SourceFileLoader
-from itertools import repeat
+from itertools import count, islice, repeat
 from types import CodeType, FrameType
 from typing import Any
 from unittest.mock import patch
@@ -22,12 +22,12 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from stridewise._text.frames import SourceLine, calling_frame, is_installed, own_line
+from stridewise._text.frames import SourceLine, calling_frame, is_installed, own_line, users_frame
 from stridewise._torch.replaced import NEXT_BATCH
 from stridewise.cuda.adapter.patches.making import around
 from stridewise.profiling.module_calls import running
-from stridewise.running.inside import libraries
-from stridewise.running.inside.loop import Loop
+from stridewise.running.inside import libraries, schedules
+from stridewise.running.inside.loop import Loop, Moment
 from stridewise.running.inside.pacing import Pacer
 from stridewise.running.inside.source import Function, Source
 
@@ -98,15 +98,12 @@ def _in_the_script(pacer: Pacer, items: Iterable[Any], filename: str, lineno: in
     if running.modules:  # a loop in forward is part of the model
         return items
     loop = pacer.begin(SourceLine.at(filename, lineno), _length(items))
-    loop.is_the_scripts, loop.missed = True, partial(_missed, pacer, filename, lineno)
+    loop.is_the_scripts, loop.schedule = True, schedules.of_loop(filename, lineno)
+    loop.is_a_range, loop.may_never_end = (
+        isinstance(items, range),
+        isinstance(items, repeat | count),
+    )
     return _Items(pacer, loop, iter(items).__next__, items if isinstance(items, range) else None)
-
-
-def _missed(pacer: Pacer, filename: str, lineno: int) -> list[SourceLine]:
-    source = Source.of(filename)
-    loops = (it for it in source.parents if isinstance(it, ast.For | ast.While)) if source else ()
-    found = [it for it in loops if it.lineno == lineno]
-    return pacer.reached.missed_in(source, found[0]) if source and found else []
 
 
 def _length(items: Any) -> int | None:
@@ -120,16 +117,30 @@ def _length(items: Any) -> int | None:
 
 def _next_batch(pacer: Pacer, original: Any, iterator: Any) -> Any:
     if not hasattr(iterator, "stridewise_items"):
-        loop = pacer.begin(SourceLine.at(*own_line()), _length(iterator))
-        iterator.stridewise_items = _Items(pacer, loop, None, None)
-    items: _Items = iterator.stridewise_items
+        line, outer = SourceLine.at(*own_line()), pacer.innermost_loop()
+        is_paced = (
+            outer is not None
+            and outer.line == line
+            and not outer.done
+            and _is_in_a_for(users_frame())
+        )
+        loop = None if is_paced else pacer.begin(line, _length(iterator))
+        iterator.stridewise_items = loop and _Items(pacer, loop, None, None)
+    if (items := iterator.stridewise_items) is None:
+        return original(iterator)
+    if not _expects_the_end(calling_frame()):
+        pacer.read_by_hand[iterator] = original
     return items.next(partial(original, iterator), _expects_the_end(calling_frame()))
 
 
 def _expects_the_end(frame: FrameType) -> bool:
     """A script that calls `next` by itself may count on more batches."""
-    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
-    return is_installed(frame.f_code.co_filename) or instruction in ("FOR_ITER", "SEND")
+    return is_installed(frame.f_code.co_filename) or _is_in_a_for(frame)
+
+
+def _is_in_a_for(frame: FrameType | None) -> bool:
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]] if frame else ""
+    return instruction in ("FOR_ITER", "SEND")
 
 
 class _Items:
@@ -140,6 +151,7 @@ class _Items:
         self._last_items: list[Any] | None = None
         self._is_data: bool | None = None  # until the first item
         self._sizes: set[int] = set()
+        self._samples: list[Moment] = []  # after each of the last items
 
     def __iter__(self) -> "_Items":
         return self
@@ -154,13 +166,17 @@ class _Items:
         if self._last_items is None and self._is_data is not None:
             loop.end_iteration(pacer.now())
             is_long = loop.length is None or loop.length > _LONGEST_RUN_WHOLE
-            may_end &= bool(loop.remaining) and (self._is_data or is_long or bool(self._numbers))
-            if may_end and pacer.has_shown_enough(loop, can_scan=self._is_data):
+            can_end = may_end and loop.remaining and (self._is_data or is_long or self._numbers)
+            if can_end and pacer.has_shown_enough(loop, can_scan=self._is_data):
                 self._last_items = self._choose_last_items(fetch)
         if self._last_items is not None:
+            self._samples.append(pacer.now())
             if not self._last_items:
                 pacer.finish(loop)
+                pacer.note_samples(loop, self._samples[1:])
                 raise StopIteration
+            if len(self._last_items) == 1 and not may_end:
+                return self._last_items[0]
             if len(self._last_items) == 1 and loop.has_backward and not loop.is_the_scripts:
                 libraries.end_lightnings_training()
             return self._last_items.pop(0)
@@ -176,10 +192,18 @@ class _Items:
     def _choose_last_items(self, fetch: Any) -> list[Any]:
         loop, pacer, has_seen_all = self._loop, self._pacer, False
         data = (loop.line, loop.length, frozenset(self._sizes))
+        # The loop's body may take its batches from a DataLoader with `next`.
+        loaders = [
+            (it.stridewise_items, partial(get, it)) for it, get in pacer.read_by_hand.items()
+        ]
+        has_larger = loop.is_the_scripts and sum(it.skip_ahead(get) for it, get in loaders) > 0
         if self._numbers:
             rest = self._numbers[loop.done :]
-            chosen = [*_round_numbers(rest if loop.missed() else range(0)), rest[-1]]
-        elif data in pacer.even_data:
+            chosen = [
+                *_round_numbers(rest if any(loop.schedule) else range(0)),
+                *rest[-1 - 2 * has_larger :],
+            ]
+        elif data in pacer.even_data and (loop.is_the_scripts or not pacer.read_by_hand):
             chosen, has_seen_all = [], pacer.even_data[data]
         elif self._is_data or loop.length is not None:
             with patch.object(pacer, "is_scanning", True):
@@ -187,9 +211,19 @@ class _Items:
             if self._is_data and not loop.sizes_vary:  # the next epoch need not look again
                 pacer.even_data[data] = has_seen_all
         else:
-            chosen = []
-        pacer.shorten(loop, loop.done + len(chosen), has_seen_all=has_seen_all)
+            chosen = list(islice(iter(fetch, ...), 3 * has_larger))
+        pacer.shorten(
+            loop, loop.done + len(chosen), has_seen_all=has_seen_all, is_data=bool(self._is_data)
+        )
         return chosen
+
+    def skip_ahead(self, fetch: Any) -> bool:
+        """Whether a larger batch will come next."""
+        if self._last_items is not None or not self._is_data or self._loop.remaining < 2:
+            return False
+        self._last_items = self._choose_last_items(fetch)
+        self._pacer.finish(self._loop)
+        return len(self._last_items) > 1
 
     def _scan(self, fetch: Any) -> tuple[list[Any], bool]:
         """Looks at the sizes of the remaining items, for as long as that is quick."""
@@ -219,8 +253,8 @@ class _Items:
 def _round_numbers(numbers: range) -> Iterator[int]:
     """For `if step % 500 == 0`, and for `if (step + 1) % 500 == 0`."""
     if len(numbers) > 1:
-        unit = 10 ** (len(str(abs(numbers[-1]))) - 1)
-        multiples = (unit * factor for factor in (6, 1, 2, 3, 5))
+        unit = 10 ** (len(str(abs(numbers[-1]) // 2)) - 1)
+        multiples = (unit * factor for factor in (1, 2, 3, 4, 5, 6, 10))
         near = {number + offset for number in multiples for offset in (-1, 0)}
         yield from sorted(it for it in near if it in numbers[:-1])
 

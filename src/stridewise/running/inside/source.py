@@ -16,6 +16,7 @@ from types import CodeType, FrameType
 from stridewise._text.frames import SourceLine, is_installed
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+LOOPS = (ast.For, ast.While)
 
 # The words in the names of calls that report, save or keep count.
 _BOOKKEEPING = re.compile(
@@ -28,6 +29,7 @@ _BOOKKEEPING = re.compile(
 _WORK = re.compile(
     r"(^|_)(train|training|eval\w*|valid\w*|val|test|generate|samples?|forward)($|_)"
 )
+_NOT_THE_USERS = {"stridewise", "torch", *sys.stdlib_module_names}
 _PLAIN_TYPES = (builtins, str, list, dict, set, Path)
 _WORK_WITH_TENSORS = ("torch", "transformers", "diffusers", "timm", "torchvision", "peft", "copy")
 
@@ -61,6 +63,17 @@ class Source:
         except SyntaxError:
             return None
 
+    @staticmethod
+    def of_the_user() -> list["Source"]:
+        """The script, and each module that it has imported from a file of the user's own."""
+        files = (
+            getattr(module, "__dict__", {}).get("__file__")
+            for name, module in list(sys.modules.items())
+            if name.partition(".")[0] not in _NOT_THE_USERS
+        )
+        own = (it for it in files if isinstance(it, str) and not is_installed(it))
+        return [source for it in own if it.endswith(".py") and (source := Source.of(it))]
+
     def line(self, node: ast.AST) -> SourceLine:
         return SourceLine.at(self.filename, getattr(node, "lineno", 0))
 
@@ -87,12 +100,15 @@ class Source:
                 if isinstance(block, list) and child in block:
                     yield from block[block.index(child) + 1 :]
 
-    def is_from_a_package(self, call: ast.Call) -> bool:
-        """Such as `np.mean` or `plt.plot`, which do not use the GPU."""
+    def package_of(self, call: ast.Call) -> str | None:
         root = call.func
         while isinstance(root, ast.Attribute):
             root = root.value
-        package = self._packages.get(getattr(root, "id", ""))
+        return self._packages.get(getattr(root, "id", ""))
+
+    def is_from_a_package(self, call: ast.Call) -> bool:
+        """Such as `np.mean` or `plt.plot`, which do not use the GPU."""
+        package = self.package_of(call)
         if package is None or package in _WORK_WITH_TENSORS:
             return False
         home = getattr(sys.modules.get(package), "__file__", None) or ""
@@ -152,34 +168,3 @@ class Reached:
         nodes, places = list(nodes), list(self._by_file[source.filename].items())
         has_run = any(_holds(node, code, at) for node in nodes for (_, at), code in places)
         return not has_run and source.may_allocate(nodes)
-
-    def missed_in(self, source: Source, loop: ast.AST) -> list[SourceLine]:
-        """Work that the loop does only in some iterations, such as a periodic evaluation."""
-        counters = {
-            ast.unparse(name)
-            for node in ast.walk(loop)
-            if isinstance(node, ast.AugAssign) or _counts(node)
-            for name in getattr(node.target, "elts", [node.target])[:1]  # type: ignore[attr-defined]
-        }
-        return [
-            source.line(node)
-            for node in ast.walk(loop)
-            if isinstance(node, ast.If) and _depends_on_time(node.test, counters)
-            for side in (node.body, node.orelse)
-            if self.has_missed(source, side)
-        ]
-
-
-def _counts(node: ast.AST) -> bool:
-    return isinstance(node, ast.For) and bool(
-        re.search(r"(range|enumerate|count)\(", ast.unparse(node.iter))
-    )
-
-
-def _depends_on_time(test: ast.expr, counters: set[str]) -> bool:
-    return any(
-        isinstance(node, ast.Mod)
-        or (isinstance(node, ast.Name | ast.Attribute) and ast.unparse(node) in counters)
-        or (isinstance(node, ast.Call) and name_of(node) in ("time", "monotonic", "perf_counter"))
-        for node in ast.walk(test)
-    )

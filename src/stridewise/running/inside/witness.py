@@ -75,7 +75,9 @@ class Witness:
 
     def doubts(self, found: Findings) -> Iterator[tuple[Doubt, int]]:
         """Each with the peak up to the moment when it began."""
-        yield from self._made_up.doubts(has_few_steps=bool(self._pacer.idle_optimizers()))
+        yield from self._made_up.doubts(
+            has_few_steps=self._pacer.is_training and bool(self._pacer.idle_optimizers())
+        )
         for guess, (line, peak) in self._guesses.items():
             if guess is Guess.RECURRENT:  # cuDNN also packs the weights, and takes a workspace
                 yield Doubt(Cause.RECURRENT, line, found.peak_bytes, may_be_less=True), peak

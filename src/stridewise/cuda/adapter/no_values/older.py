@@ -10,6 +10,7 @@ from torch import Tensor, UntypedStorage
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from stridewise._text.frames import calling_frame, variables_of
 from stridewise._torch.modes import functions_off, has_own_dispatch, modes_off
@@ -20,11 +21,14 @@ from stridewise.cuda.adapter.no_values.leftovers import mark_leftovers, revive
 from stridewise.memory.walk import walk
 from stridewise.profiling.storages import instances_of
 
+Table = dict[Any, Any]
+
 
 class _Before(NamedTuple):
     tensor: Tensor
     data: Tensor
     grad: Tensor | None
+    requires_grad: bool
 
 
 class _Older:
@@ -32,20 +36,17 @@ class _Older:
         self._tensors: list[_Before] = []
         self._storages: dict[int, UntypedStorage] = {}
         self._bytes: dict[int, Tensor] = {}  # of the storages that were really written
-        self._tables: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
-        self._states: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
-        things = instances_of(Tensor, Module, Optimizer)
+        self._tables: list[tuple[Table, Table]] = []  # each with a copy
+        things = instances_of(Tensor, Module, Optimizer, LRScheduler)
         if gc.get_freeze_count():  # the collector does not list what is frozen
             named = walk({"": variables_of(calling_frame())}, asks_mappings=False)
             things += [found.array for found in named if isinstance(found.array, Tensor)]
         for thing in things:
             if isinstance(thing, Tensor):
                 self._add(thing)
-            elif isinstance(thing, Module):
-                self._tables += [(table, dict(table)) for table in member_tables(thing)]
-            elif (state := getattr(thing, "state", None)) is not None:
-                tables = (vars(thing), state, *state.values())
-                self._states += [(table, dict(table)) for table in tables]
+            else:
+                tables = (it for it in _tables_of(thing) if isinstance(it, dict))
+                self._tables += [(table, dict(table)) for table in tables]
 
     def _add(self, tensor: Tensor) -> None:
         revive(tensor)
@@ -58,7 +59,7 @@ class _Older:
             return
         self._storages[id(storage)] = storage
         grad = tensor.grad if tensor.is_leaf else None
-        self._tensors.append(_Before(tensor, tensor.data, grad))
+        self._tensors.append(_Before(tensor, tensor.data, grad, tensor.requires_grad))
         if grad is not None:
             self._add(grad)
 
@@ -74,22 +75,26 @@ class _Older:
             restore_values(storage)
             if (saved := self._bytes.get(key)) is not None:
                 whole(storage)[: len(saved)].copy_(saved)
-        for tensor, data, grad in self._tensors:
+        for tensor, data, grad, requires_grad in self._tensors:
             if tensor.untyped_storage() is not data.untyped_storage():
                 tensor.data = data
+            if tensor.is_leaf and tensor.requires_grad != requires_grad:
+                tensor.requires_grad_(requires_grad)
             if tensor.is_leaf and tensor.grad is not grad:
                 tensor.grad = grad
         for table, before in self._tables:
-            for name, value in before.items():
-                if isinstance(value, Tensor) or _is_made_up(table.get(name)):
-                    table[name] = value
-        for table, before in self._states:
-            table.clear()
+            if table.keys() != before.keys():
+                table.clear()
             table.update(before)
+        # Now, because the simulation is in a cycle, and the next block would find these tensors.
+        self._tensors, self._storages, self._bytes, self._tables = [], {}, {}, []
 
 
-def _is_made_up(value: object) -> bool:
-    return isinstance(value, Tensor) and has_no_values(value)
+def _tables_of(thing: Any) -> list[Table]:
+    if isinstance(thing, Module):
+        return member_tables(thing)
+    state = vars(thing).get("state", {})
+    return [vars(thing), state, *state.values(), *vars(thing).get("param_groups", ())]
 
 
 @contextmanager
@@ -102,5 +107,4 @@ def keeping_older_values() -> Iterator[Callable[[Tensor], None]]:
     finally:
         with functions_off(), torch.no_grad():
             older.put_back()
-            del older
             mark_leftovers()
