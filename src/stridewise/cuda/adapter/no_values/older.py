@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -12,13 +13,12 @@ from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from stridewise._text.frames import calling_frame, variables_of
+from stridewise._text.frames import is_users, running_frames, variables_of
 from stridewise._torch.modes import functions_off, has_own_dispatch, modes_off
 from stridewise._torch.tensors import member_tables
 from stridewise.cuda.adapter.hollow import has_no_values, restore_values
 from stridewise.cuda.adapter.memory import whole
 from stridewise.cuda.adapter.no_values.leftovers import mark_leftovers, revive
-from stridewise.memory.walk import walk
 from stridewise.profiling.storages import instances_of
 
 Table = dict[Any, Any]
@@ -38,9 +38,7 @@ class _Older:
         self._bytes: dict[int, Tensor] = {}  # of the storages that were really written
         self._tables: list[tuple[Table, Table]] = []  # each with a copy
         things = instances_of(Tensor, Module, Optimizer, LRScheduler)
-        if gc.get_freeze_count():  # the collector does not list what is frozen
-            named = walk({"": variables_of(calling_frame())}, asks_mappings=False)
-            things += [found.array for found in named if isinstance(found.array, Tensor)]
+        things += _named_and_frozen() if gc.get_freeze_count() else []
         for thing in things:
             if isinstance(thing, Tensor):
                 self._add(thing)
@@ -88,6 +86,16 @@ class _Older:
             table.update(before)
         # Now, because the simulation is in a cycle, and the next block would find these tensors.
         self._tensors, self._storages, self._bytes, self._tables = [], {}, {}, []
+
+
+def _named_and_frozen() -> Iterator[Any]:
+    """The collector does not list what `gc.freeze` has frozen, so we look in the variables too."""
+    frames = (it for it in running_frames() if is_users(it))
+    for value in (it for frame in islice(frames, 3) for it in variables_of(frame).values()):
+        if issubclass(type(value), Module) and "_modules" in vars(value):
+            yield from (*value.modules(), *value.parameters(), *value.buffers())
+        elif issubclass(type(value), Tensor | Optimizer | LRScheduler):
+            yield value
 
 
 def _tables_of(thing: Any) -> list[Table]:
