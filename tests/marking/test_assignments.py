@@ -6,6 +6,7 @@ from submissions import COPY, HANDLE, folder, right, table, zipped
 
 from stridewise.course.errors import CourseError
 from stridewise.marking.assignment import Assignment
+from stridewise.marking.gradebook import Gradebook
 
 
 def points(course, tmp_path, content, only=None):
@@ -88,14 +89,18 @@ def test_a_capstone_earns_its_points_symptom_by_symptom(run, workspace, course):
 
 
 def test_an_endless_loop_holds_up_no_other_student(run, workspace, monkeypatch):
-    # The loop ends only when the last student has been graded, so no clock is read.
-    flag = str(workspace.root / "the last was graded")
-    waits = f"import os\nwhile not os.path.exists({flag!r}): pass\n{right('own_copy')}"
-    monkeypatch.setenv("STRIDEWISE_TIME_LIMIT", "120")
-    folder(workspace.root / "in/a", {COPY: waits})
+    # The loop cannot end, so the run is stopped when the others are done. No clock is read.
+    def add_and_stop(table, submission, add=Gradebook.add):
+        add(table, submission)
+        if submission.name.endswith("d"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Gradebook, "add", add_and_stop)
+    monkeypatch.setenv("STRIDEWISE_TIME_LIMIT", "600")
+    folder(workspace.root / "in/a", {COPY: "while True: pass"})
     zipped(workspace.root / "in/b.zip", {COPY: own_copy_with("return x")})
-    folder(workspace.root / "in/c", {COPY: f"{right('own_copy')}\nopen({flag!r}, 'w').close()"})
+    folder(workspace.root / "in/c", {COPY: right("own_copy")})
     folder(workspace.root / "in/d", {HANDLE: ""})
-    run("grade", "in/*", "--only", "own_copy", "--jobs", 2, "--csv", "a.csv", status=1)
+    said = run("grade", "in/*", "--only", "own_copy", "--jobs", 2, "--csv", "a.csv", status=130)
     statuses = [it["own_copy"] for it in table(workspace.root / "a.csv")]
-    assert statuses == ["solved", "failed", "solved", "todo"]
+    assert statuses == ["failed", "solved", "todo"] and "is kept" in said

@@ -1,9 +1,10 @@
 """`stridewise grade`: a learner's whole workspace, or what a class has handed in."""
 
-import glob
 import json as json_format
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +14,13 @@ from stridewise.cli.terminal import painted_report
 from stridewise.course.catalogue import Course, course_root
 from stridewise.course.errors import CourseError
 from stridewise.course.workspace import Workspace
-from stridewise.marking import gradebook, gradescope
+from stridewise.marking import gradescope
 from stridewise.marking.assignment import Assignment
 from stridewise.marking.feedback import Feedback
+from stridewise.marking.gradebook import Gradebook
 from stridewise.marking.marker import Marker
 from stridewise.marking.marks import Mark, Submission, spelled
+from stridewise.marking.roster import HandedIn, roster
 
 _MOST_JOBS_BY_DEFAULT = 8  # each worker holds its own torch, about 400 MB
 
@@ -42,47 +45,66 @@ def grade(folders: list[Path], options: Options) -> int:
     course = Course(course_root(), options.packs)
     assignment = Assignment.of(course, options.only, options.assignment)
     own = None if folders else Workspace.around(Path.cwd(), course)
-    names = [str(own.root)] if own else _expanded(folders)
+    work = [HandedIn(own.root)] if own else roster(folders)
+    names = [it.name for it in work]
     _check_destinations(options, names)
+    table = Gradebook(options.csv, names, assignment) if options.csv else None
     feedback = Feedback(options.feedback, names, assignment) if options.feedback else None
     jobs = min(options.jobs or min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT), len(names))
 
-    printer, done = _Printer(names, assignment, options, own), {}
-    marker = Marker(course, assignment, printer.width)
-    for submission in marker.mark_all(
-        names, jobs, own, lambda: printer.tick(marker.answers_graded)
-    ):
-        if feedback:
-            feedback.add(submission)
-        if options.gradescope:
-            gradescope.write(options.gradescope, submission, assignment)
-        printer.add(submission)
-        done[submission.name] = submission.without_details()
-    submissions = [done[name] for name in names]
-    if options.csv:
-        gradebook.write(options.csv, submissions, assignment)
+    printer, submissions = _Printer(names, assignment, options, own), list[Submission]()
+    marker = Marker(course, assignment, printer.width, _private_paths(work, options))
+    marking = marker.mark_all(work, jobs, own, lambda: printer.tick(marker.answers_graded))
+    with closing(marking), _saying_what_is_kept(options, submissions):
+        for submission in marking:
+            printer.add(submission)
+            if table:
+                table.add(submission)
+            if options.gradescope:
+                gradescope.write(options.gradescope, submission, assignment)
+            if feedback:
+                feedback.add(submission)
+            submissions.append(submission.without_details())
+    if table:
         print(f"The grades are in {plain(str(options.csv))}", file=sys.stderr)
+    if table and table.backup:
+        print(
+            f"Some earlier marks changed. The old table is {plain(str(table.backup))}",
+            file=sys.stderr,
+        )
     if feedback:
-        feedback.finish(submissions)
         print(f"The feedback starts at {plain(str(feedback.index))}", file=sys.stderr)
     if all(it.is_unusable for it in submissions) or any(it.count("error") for it in submissions):
         return 2
     return int(any(it.count("solved") < len(it.marks) for it in submissions))
 
 
-def _expanded(folders: list[Path]) -> list[str]:
-    """Windows' shells leave a pattern such as submissions/* to the program."""
-    names = []
-    for name in map(str, folders):
-        matches = [] if Path(name).exists() else sorted(glob.glob(name))  # noqa: PTH207
-        names += matches or [name]
-    is_litter = {"__MACOSX", ".DS_Store"}.__contains__
-    return list(dict.fromkeys([it for it in names if not is_litter(Path(it).name)] or names))
+def _private_paths(work: list[HandedIn], options: Options) -> list[Path]:
+    """With the folders of the submissions, which may hold classmates who are not graded now."""
+    named = [options.csv, options.feedback, options.gradescope, options.assignment, *options.packs]
+    paths = [Path.cwd(), *filter(None, named)]
+    paths += [path for it in work for path in (it.path, it.path.absolute().parent)]
+    return list(dict.fromkeys(it.resolve() for it in paths))
+
+
+@contextmanager
+def _saying_what_is_kept(options: Options, done: list[Submission]) -> Iterator[None]:
+    kept = "" if not options.writes_files else "What was written for {} is kept."
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"\nStopped. {kept.format(count(len(done), 'submission'))}", file=sys.stderr)
+        raise
+    except OSError as error:
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise CourseError(
+            f"Grading stopped: {error}. {kept.format(count(len(done), 'submission'))} Fix that, "
+            "and then grade the remaining submissions with the same options."
+        ) from None
 
 
 def _check_destinations(options: Options, names: list[str]) -> None:
-    if options.csv:
-        gradebook.check_destination(options.csv)
     if options.gradescope:
         if len(names) > 1:
             raise CourseError(
@@ -143,7 +165,9 @@ class _Printer:
         reports = [f"{painted_report(mark.message, solved=False)}\n" for mark in failures]
         if self._own and not self._assignment.is_chosen:
             return [*reports, self._own.outlook(self._own.standings(), self.width)]
-        return [*reports, self._summary(it)]
+        if self._total == 1:
+            return [*reports, self._summary(it)]
+        return [f"{self._summary(it)}\n", *reports] if reports else [self._summary(it)]
 
     def _as_json(self, submission: Submission, mark: Mark) -> dict[str, object]:
         row: dict[str, object] = {

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _MOST_OUTPUT_SHOWN = 2000
 _TICK = 0.02  # seconds between looks at a busy worker
+_PAUSE = 1  # seconds with no look, which mean that we were suspended, as by Ctrl-Z
+_MOST_TRIES = 5
 _GRACE = 5  # seconds that the worker's own watchdog gets before ours
 
 # Called now and then with how long the learner's code has run. True gives the grading up.
@@ -34,13 +36,15 @@ class _Ending(NamedTuple):
     reply: dict[str, Any]  # empty if the worker died, or passed a limit
     exceeded: Limit | None
     checks_passed: int
+    was_suspended: bool = False
 
 
 class Grader:
     """Starts its worker on first use. Close it, or use it in a `with` block."""
 
-    def __init__(self, course: Course) -> None:
-        self._course = course
+    def __init__(self, course: Course, hidden: list[Path] | None = None) -> None:
+        """For someone else's code, give `hidden`: the paths that it must above all not read."""
+        self._course, self._hidden = course, hidden
         self._worker: WorkerProcess | None = None
         self._proved: set[str] = set()  # the exercises whose reference has been seen to pass
         self._broken: Verdict | None = None  # why no worker can start
@@ -64,7 +68,7 @@ class Grader:
 
         if self._worker is None or not self._worker.is_alive:
             self.close()
-            self._worker = WorkerProcess(self._course)
+            self._worker = WorkerProcess(self._course, self._hidden)
         return self._worker
 
     def warm_up(self) -> None:
@@ -99,7 +103,13 @@ class Grader:
         return verdict
 
     def _run(
-        self, exercise: Exercise, source: bytes, path: Path, stops: bool, give_up: GiveUp
+        self,
+        exercise: Exercise,
+        source: bytes,
+        path: Path,
+        stops: bool,
+        give_up: GiveUp,
+        tries: int = _MOST_TRIES,
     ) -> tuple[Verdict, bool]:
         """The verdict, and whether the worker died in a way that a check could have caused."""
         if self._broken:
@@ -123,6 +133,9 @@ class Grader:
         except BaseException:  # its reply would be taken for the next exercise's
             self.close()
             raise
+        if ending.was_suspended and tries > 1:  # its watchdog counted the pause, so it was unfair
+            self.close()
+            return self._run(exercise, source, path, stops, give_up, tries - 1)
         if ending.reply:
             verdict, is_suspect = Verdict.from_json(ending.reply["verdict"]), False
         else:
@@ -146,9 +159,12 @@ class Grader:
         return True
 
     def _await_ending(self, worker: "WorkerProcess", give_up: GiveUp) -> _Ending:
-        started, resident, passed = time.monotonic(), worker.resident_bytes(), 0
+        last_look, resident, passed = time.monotonic(), worker.resident_bytes(), 0
+        running, was_suspended = 0.0, False
         while True:
-            message, running = worker.receive(_TICK), time.monotonic() - started
+            message, gap = worker.receive(_TICK), time.monotonic() - last_look
+            last_look, running = last_look + gap, running + min(gap, _PAUSE)
+            was_suspended |= gap > _PAUSE
             if "passed" in message:
                 passed += 1
                 continue
@@ -157,7 +173,7 @@ class Grader:
             if worker.resident_bytes() - resident > self._most_bytes[MEMORY]:
                 return _Ending({}, MEMORY, passed)
             if message or not worker.is_alive:
-                return _Ending(message, None, passed)
+                return _Ending(message, None, passed, was_suspended and not message)
             if running > self._seconds + _GRACE:
                 return _Ending({}, TIME, passed)
             if give_up(running):

@@ -19,6 +19,7 @@ from typing import Any, cast
 import psutil
 
 from stridewise.course.catalogue import Course
+from stridewise.grading import confining
 
 END_OF_OUTPUT = b"\0end of this answer's output\0"
 _SECONDS_FOR_LAST_WORDS = 1
@@ -59,8 +60,16 @@ class _Output:
 
 
 class WorkerProcess:
-    def __init__(self, course: Course) -> None:
-        environment = {**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace"}
+    def __init__(self, course: Course, hidden: list[Path] | None) -> None:
+        """With `hidden`, the worker is confined, and those paths are hidden wherever they are."""
+        environment, packs, confinement = dict(os.environ), course.packs, None
+        self._temporary: Path | None = None
+        if hidden is not None:
+            self._temporary = Path(tempfile.mkdtemp(prefix="stridewise-"))
+            environment = confining.environment_for_a_student(self._temporary)
+            packs = confining.copies_of(packs, self._temporary)
+            confinement = {"temporary": str(self._temporary), "hidden": list(map(str, hidden))}
+        environment["PYTHONIOENCODING"] = "utf-8:backslashreplace"
         if environment.get("PYTHONBREAKPOINT") != "0":  # no other debugger has a terminal there
             environment.pop("PYTHONBREAKPOINT", None)
         # Its current folder, so that a stray file lands in no workspace.
@@ -74,7 +83,7 @@ class WorkerProcess:
         self.is_warm = False
         program = [sys.executable, "-P", "-u", "-m", "stridewise.grading.worker_main"]
         self._process = subprocess.Popen(
-            [*program, str(course.root), str(self._scratch or "."), *map(str, course.packs)],
+            [*program, str(course.root), str(self._scratch or "."), *map(str, packs)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -85,6 +94,7 @@ class WorkerProcess:
         self.output = _Output(cast(BufferedReader, self._process.stderr))
         self._listener = Thread(target=self._collect_replies, daemon=True)
         self._listener.start()
+        self.send({"confinement": confinement})
 
     def _collect_replies(self) -> None:
         """A line that is not a reply is part of the report of a crash."""
@@ -156,8 +166,8 @@ class WorkerProcess:
         self._process.wait()
         with suppress(OSError):
             self._process.stdin.close()
-        if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+        for folder in filter(None, (self._scratch, self._temporary)):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _kill(processes: list[psutil.Process]) -> None:

@@ -21,6 +21,7 @@ from threading import Thread
 from typing import Any, NoReturn, TextIO
 
 from stridewise.course.catalogue import Course, Exercise
+from stridewise.grading.confining import confine
 from stridewise.grading.verdict import Verdict
 from stridewise.grading.worker_handle import END_OF_OUTPUT
 
@@ -37,6 +38,7 @@ def main(course_root: str, scratch: str, *packs: str) -> None:
     os.dup2(2, 1)
     output = os.dup(2)
     os.chdir(scratch)
+    confinement = json.loads(pipe.readline() or "{}").get("confinement")
 
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or its log looks like the learner's
     with _importing():
@@ -47,6 +49,12 @@ def main(course_root: str, scratch: str, *packs: str) -> None:
 
     torch.set_num_threads(1)  # the profiler sees one thread, and the inputs are small
     course = Course(Path(course_root), map(Path, packs))
+    if confinement:
+        for private in (it for it in course.exercises.values() if it.lesson.is_private):
+            private.solution.reference  # noqa: B018  (it is read now, and kept)
+            with _importing():
+                load_checks(private.checks_path)
+        confine(course, [scratch, confinement["temporary"]], confinement["hidden"])
     requests: SimpleQueue[dict[str, Any]] = SimpleQueue()
     _report_crashes(replies)
     Thread(target=_listen, args=(pipe, requests, replies), daemon=True).start()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from stridewise.guard.rules import GuardError, may_change
+from stridewise.guard.rules import GuardError, may_change, may_read
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # The positions of the paths that each event changes.
@@ -20,7 +20,11 @@ _is_on: list[None] = []
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not _is_on or (event == "open" and not arguments[2] & _WRITING):
+    if event not in _EVENTS or not _is_on:
+        return
+    if event == "open" and not arguments[2] & _WRITING:
+        if not isinstance(arguments[0], int) and not may_read(lambda: os.fsdecode(arguments[0])):
+            raise GuardError(f"This program may not read {arguments[0]}")
         return
     # Only rmtree works from a folder's descriptor, and it has announced the whole tree.
     if event in ("os.remove", "os.rmdir") and arguments[1] not in (None, -1):
@@ -31,7 +35,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "os.mkdir" and os.path.lexists(path):
             continue
         if not may_change(path, follows_link=event in _FILES):
-            raise GuardError(f"A run with no values may not change {path}")
+            raise GuardError(f"This program may not change {path}")
 
 
 @cache

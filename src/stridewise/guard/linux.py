@@ -15,7 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 from stridewise.guard import elf
-from stridewise.guard.rules import may_change, may_connect, may_start
+from stridewise.guard.rules import may_change, may_connect, may_read, may_start
 
 # Each of these functions takes at most six arguments, all in registers.
 _Function = ctypes.CFUNCTYPE(c_ssize_t, *[c_ssize_t] * 6, use_errno=True)
@@ -36,11 +36,12 @@ def _writes(folder: int, name: int, *_: int) -> bool:
 
 
 def _opens(folder: int, name: int, flags: int, *_: int) -> bool:
-    return not flags & _WRITING or _writes(folder, name)
+    return _writes(folder, name) if flags & _WRITING else may_read(partial(_path, folder, name))
 
 
 def _opens_a_stream(name: int, mode: int, *_: int) -> bool:
-    return set(ctypes.string_at(mode)).isdisjoint(b"wa+") or _writes(_HERE, name)
+    only_reads = set(ctypes.string_at(mode)).isdisjoint(b"wa+")
+    return _opens(_HERE, name, os.O_RDONLY if only_reads else os.O_RDWR)
 
 
 def _makes(folder: int, name: int, *_: int) -> bool:

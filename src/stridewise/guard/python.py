@@ -1,5 +1,6 @@
 """Puts rules in force: for files, for other programs, and for the network."""
 
+import atexit
 import multiprocessing.spawn
 import os
 import runpy
@@ -59,13 +60,15 @@ def require_a_refusal(forbidden: str, folders: tuple[str, ...] | None = None) ->
     with suppress(OSError):
         Path(forbidden).rmdir()
     raise NotImplementedError(
-        "On this system, Stridewise cannot stop a write to a file. So it does not run code with no "
-        "values, because that code could replace your files. Use a Linux computer or container."
+        "On this system, Stridewise cannot stop a write to a file. So it does not run this code, "
+        "which could replace your files. Use a Linux computer or container."
     )
 
 
-def guard_for_good(folders: tuple[str, ...], port: int | None) -> None:
-    _for_good.enter_context(guarding(Rules(folders, port)))
+def guard_for_good(*limits: Any) -> None:
+    """Until Python shuts down, when a hook could no longer run."""
+    _for_good.enter_context(guarding(Rules(*limits)))
+    atexit.register(_for_good.close)
 
 
 def _around(original: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,7 +88,7 @@ def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
 
 def _require_start(program: object) -> None:
     if not may_start(str(program)):
-        raise GuardError(f"A run with no values may not start {program}: it could change files")
+        raise GuardError(f"This program may not start {program}")
 
 
 def _start(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -106,7 +109,7 @@ def _open_process(original: Any, process: Any, words: Any, executable: Any, *res
 def _connect(original: Any, connection: socket.socket, *args: Any) -> Any:
     is_a_pair = sys._getframe(2).f_code.co_name.endswith("socketpair")  # as Windows makes one
     if not is_a_pair and not may_connect(args[-1]):
-        raise GuardError(f"A run with no values may not connect to {args[-1]}")
+        raise GuardError(f"This program may not connect to {args[-1]}")
     return original(connection, *args)
 
 
@@ -114,7 +117,7 @@ class _GuardInWorker:
     """A spawned worker unpickles this before it runs any of the user's code."""
 
     def __init__(self, rules: Rules) -> None:
-        self._given = {"GUARD": (rules.folders, rules.port)}
+        self._given = {"GUARD": rules.limits}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return runpy.run_path, (_boot.__file__, self._given, _boot.AS_WORKER)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from stridewise._text.frames import frames_from
 
@@ -15,7 +15,7 @@ _DOWNLOADERS = ("huggingface_hub.file_download", "huggingface_hub._snapshot_down
 
 
 class Attempt(NamedTuple):
-    verb: Literal["change", "start", "connect to"]
+    verb: Literal["change", "read", "start", "connect to"]
     target: str
 
     def __str__(self) -> str:
@@ -30,8 +30,31 @@ class GuardError(PermissionError, NotImplementedError):
 class Rules:
     folders: tuple[str, ...]  # in which anything may change; real paths
     port: int | None = None  # the only one to connect to, on this computer; None for no limit
+    # Real paths that may not be read, and paths inside those that may. The deepest one decides.
+    hidden: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
     applies: Callable[[], bool] = lambda: True  # to the calling thread
     on_refusal: Callable[[Attempt], None] = lambda _: None
+
+    @property
+    def limits(self) -> tuple[Any, ...]:
+        """The arguments that give another process the same rules."""
+        return self.folders, self.port, self.hidden, self.readable
+
+    def is_hidden(self, path: Path) -> bool:
+        for folder in map(str, (path, *path.parents)):
+            if folder in self.readable or folder in self.folders:
+                return False
+            if folder in self.hidden:
+                return True
+        return False
+
+    def may_read(self, name: str) -> bool:
+        if not self.hidden or not self.applies():
+            return True
+        path = Path(os.path.realpath(name))
+        is_there = self.is_hidden(path) and path.is_file()
+        return not is_there or self.refuse(Attempt("read", str(path)))
 
     def may_change(self, name: str, *, follows_link: bool = True) -> bool:
         """Deleting or renaming a link changes the link. Writing to it changes its target."""
@@ -44,7 +67,7 @@ class Rules:
             any(map(path.is_relative_to, self.folders))
             or (follows_link and _is_no_file(name))
             or str(path).startswith(_SHARED_MEMORY)
-            or _is_a_download(path)
+            or (not self.hidden and _is_a_download(path))
         ):
             return True
         return self.refuse(Attempt("change", str(path)))
@@ -100,6 +123,12 @@ in_force: list[Rules] = []
 
 def may_change(name: str, *, follows_link: bool = True) -> bool:
     return all(rules.may_change(name, follows_link=follows_link) for rules in in_force)
+
+
+def may_read(name: Callable[[], str | None]) -> bool:
+    """The name is only worked out if it matters, because reading is common."""
+    strict = [rules for rules in in_force if rules.hidden]
+    return not strict or (path := name()) is None or all(rules.may_read(path) for rules in strict)
 
 
 def may_start(program: str) -> bool:

@@ -10,10 +10,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_size_t, c_uint32
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from stridewise.guard.rules import may_change
+from stridewise.guard.rules import may_change, may_read
 
 assert sys.platform == "win32"
 
@@ -21,6 +21,7 @@ _kernel = ctypes.WinDLL("kernel32")
 _DENIED = 0xC0000022
 # Data, appending, attributes of both kinds, deleting, permissions, the owner, and the two generics.
 _WRITING = 0x2 | 0x4 | 0x10 | 0x100 | 0x10000 | 0x40000 | 0x80000 | 0x10000000 | 0x40000000
+_READING = 0x1 | 0x80000000
 _OPEN, _CREATE, _OPEN_OR_CREATE, _DELETE_ON_CLOSE = 1, 2, 3, 0x1000
 _RENAMING, _CHANGING = {10, 11, 65, 72}, {4, 13, 64}  # classes of information about a file
 _ON_DISK, _WRITABLE_PAGE = 1, 4
@@ -49,14 +50,18 @@ def path_of(folder: int, name: str) -> str | None:
     return f"\\{name[3:]}" if lower.startswith("unc\\") else name
 
 
+def _named_by(attributes: int) -> str | None:
+    text = _number(attributes + 16, "Q")
+    name = ctypes.wstring_at(_number(text + 8, "Q"), _number(text, "H") // 2) if text else ""
+    return path_of(_number(attributes + 8, "Q"), name)
+
+
 def _creates(access: int, attributes: int, disposition: int, options: int) -> bool:
     disposition &= 0xFFFFFFFF
     is_writing = access & _WRITING or options & _DELETE_ON_CLOSE
     if not is_writing and disposition == _OPEN:
-        return True
-    text = _number(attributes + 16, "Q")
-    name = ctypes.wstring_at(_number(text + 8, "Q"), _number(text, "H") // 2) if text else ""
-    if (path := path_of(_number(attributes + 8, "Q"), name)) is None:
+        return not access & _READING or may_read(partial(_named_by, attributes))
+    if (path := _named_by(attributes)) is None:
         return True
     if os.path.lexists(path):
         is_harmless = disposition == _CREATE or (disposition == _OPEN_OR_CREATE and not is_writing)

@@ -5,12 +5,14 @@ import os
 import re
 import stat
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from stridewise._text.words import size
 from stridewise.course.limits import FILE_SIZE
+from stridewise.marking.platforms import upload_at
 
 _MIB = 2**20
 _LARGEST_ARCHIVE, _MOST_UNPACKED, _LARGEST_NOTEBOOK = 100 * _MIB, 200 * _MIB, 30 * _MIB
@@ -18,7 +20,13 @@ _MOST_FILES, _DEEPEST_ARCHIVE = 20_000, 2
 _CODE = re.compile(r".*\.py\b.*|.*\.txt|[^.]+", re.IGNORECASE)
 _NOT_WORK = {"__macosx", "__pycache__", "site-packages", "node_modules", "venv", "thumbs.db"}
 _NOT_WORK |= {"desktop.ini", "pytest.ini"}
+_OF_AN_ENVIRONMENT = {"bin", "scripts", "lib", "lib64", "include", "share", "etc"}
+NOBODY = "(files with no student's name)"
+_LATE = "Canvas marks it as late."
 _ASK_AGAIN = "Ask the student for the exercises folder alone."
+
+
+Naming = Callable[[PurePosixPath], PurePosixPath | None]
 
 
 class UnusableError(Exception):
@@ -30,24 +38,43 @@ class File(NamedTuple):
     content: bytes | None  # None if it cannot hold an answer, or cannot be read
 
 
-def files_of(submission: Path, problems: list[str]) -> Iterator[File]:
-    """What stops only a part from being read is added to `problems`."""
+def files_of(submission: Path, problems: list[str], student: str | None = None) -> Iterator[File]:
+    """What stops only a part from being read is added to `problems`.
+
+    With `student`, the path holds a whole class, and only that student's files are read.
+    """
+    own_name = partial(_own_name, student, problems)
     if submission.is_dir():
-        yield from _in_folder(submission, problems)
+        yield from _in_folder(submission, problems, own_name)
     elif not submission.is_file():
         raise UnusableError("There is no such file or folder.")
     elif submission.suffix.lower() == ".zip":
         with submission.open("rb") as archive:
-            yield from _in_archive(archive, PurePosixPath(), problems, depth=1)
+            if student is None:
+                _require_small(archive)
+            yield from _in_archive(archive, own_name, problems, depth=0 if student else 1)
     else:
         yield from _on_disk(submission, PurePosixPath(submission.name), problems)
+
+
+def _own_name(
+    student: str | None, problems: list[str], name: PurePosixPath
+) -> PurePosixPath | None:
+    """None if the file is another student's."""
+    if student is None:
+        return name
+    if (upload := upload_at(name)) is None:
+        return name if student == NOBODY else None
+    if upload.student == student and upload.is_late and _LATE not in problems:
+        problems.append(_LATE)
+    return upload.name if upload.student == student else None
 
 
 def is_a_given_starter(name: PurePosixPath) -> bool:
     return name.parts[-3:-1] == (".stridewise", "starters")
 
 
-def _is_work(name: PurePosixPath) -> bool:
+def is_work(name: PurePosixPath) -> bool:
     """Backups, such as those in .stridewise and .ipynb_checkpoints, are in hidden folders."""
     parts = name.parts[:-3] if is_a_given_starter(name) else name.parts
     return not any(it.startswith(".") or it.lower() in _NOT_WORK for it in parts)
@@ -59,21 +86,39 @@ def _most_to_read(name: PurePosixPath) -> int:
     return FILE_SIZE.nbytes + 1 if _CODE.fullmatch(name.name) else 0  # enough to show the excess
 
 
-def _in_folder(root: Path, problems: list[str]) -> Iterator[File]:
+def _in_folder(root: Path, problems: list[str], own_name: Naming) -> Iterator[File]:
     def unreadable(error: OSError) -> None:
         problems.append(f"The folder {Path(error.filename).name} cannot be read: {error.strerror}.")
 
-    seen = 0
+    seen, real_root = 0, root.resolve()
     for folder, folders, names in os.walk(root, onerror=unreadable, followlinks=False):
         inside = PurePosixPath(Path(folder).relative_to(root).as_posix())
-        may_hold_work = (
-            it for it in folders if _is_work(inside / it) or _leads_to_starters(inside / it)
+        of_an_environment = _OF_AN_ENVIRONMENT if "pyvenv.cfg" in names else set()
+        folders[:] = sorted(
+            it
+            for it in folders
+            if (is_work(inside / it) or _leads_to_starters(inside / it))
+            and it.lower() not in of_an_environment
+            and own_name(inside / it) is not None
         )
-        folders[:] = [] if "pyvenv.cfg" in names else sorted(may_hold_work)
-        if (seen := seen + len(names) + 1) > _MOST_FILES:
+        own = {it: name for it in names if (name := own_name(inside / it)) and is_work(inside / it)}
+        if (seen := seen + len(own) + 1) > _MOST_FILES:
             raise UnusableError(f"It has more than {_MOST_FILES:,} files. {_ASK_AGAIN}")
-        for name in sorted(it for it in names if _is_work(inside / it)):
-            yield from _on_disk(Path(folder, name), inside / name, problems)
+        for entry in sorted([*own, *folders]):
+            path = Path(folder, entry)
+            if _leads_elsewhere(path, real_root, own_name):
+                problems.append(f"{inside / entry} was not used: it is a link to somewhere else.")
+                folders[:] = [it for it in folders if it != entry]
+            elif entry in own:
+                yield from _on_disk(path, own[entry], problems)
+
+
+def _leads_elsewhere(path: Path, root: Path, own_name: Naming) -> bool:
+    """A link is followed only to another of the same student's files."""
+    target = Path(os.path.realpath(path))
+    if not target.is_relative_to(root):
+        return True
+    return own_name(PurePosixPath(target.relative_to(root).as_posix())) is None
 
 
 def _leads_to_starters(folder: PurePosixPath) -> bool:
@@ -98,22 +143,26 @@ def _opened(
         yield File(name, file.read(most) if (most := _most_to_read(name)) else None)
         return
     try:
-        archive = io.BytesIO(file.read(_LARGEST_ARCHIVE + 1)) if depth else file
-        yield from list(_in_archive(archive, name, problems, depth + 1))  # all of it, or none
+        archive = io.BytesIO(file.read(_LARGEST_ARCHIVE + 1))
+        _require_small(archive)
+        yield from list(_in_archive(archive, name.joinpath, problems, depth + 1))  # all, or none
     except UnusableError as error:
         problems.append(f"{name} was not used. {error}")
 
 
-def _in_archive(
-    file: IO[bytes], prefix: PurePosixPath, problems: list[str], depth: int
-) -> Iterator[File]:
-    if file.seek(0, os.SEEK_END) > _LARGEST_ARCHIVE:
+def _require_small(archive: IO[bytes]) -> None:
+    if archive.seek(0, os.SEEK_END) > _LARGEST_ARCHIVE:
         raise UnusableError(f"The zip file is larger than {size(_LARGEST_ARCHIVE)}. {_ASK_AGAIN}")
+
+
+def _in_archive(
+    file: IO[bytes], own_name: Naming, problems: list[str], depth: int
+) -> Iterator[File]:
     try:
         with zipfile.ZipFile(file) as archive:
-            for name, member in _members(archive):
+            for name, member in _members(archive, own_name):
                 with archive.open(member) as packed:
-                    yield from _opened(packed, prefix / name, problems, depth)
+                    yield from _opened(packed, name, problems, depth)
     except UnusableError:
         raise
     except Exception as error:  # a damaged archive can raise almost anything
@@ -123,12 +172,16 @@ def _in_archive(
         ) from None
 
 
-def _members(archive: zipfile.ZipFile) -> list[tuple[PurePosixPath, zipfile.ZipInfo]]:
+def _members(
+    archive: zipfile.ZipFile, own_name: Naming
+) -> list[tuple[PurePosixPath, zipfile.ZipInfo]]:
     members = []
     for member in archive.infolist():
         name = PurePosixPath(member.filename.replace("\\", "/"))
+        if (own := own_name(name)) is None:
+            continue
         is_outside = name.is_absolute() or ".." in name.parts or re.match("[A-Za-z]:", str(name))
-        is_wanted = _is_work(name) and not member.filename.endswith(("/", "\\"))
+        is_wanted = is_work(name) and not member.filename.endswith(("/", "\\"))
         if is_outside or (is_wanted and stat.S_ISLNK(member.external_attr >> 16)):
             what = (
                 "a path that leads outside it"
@@ -137,7 +190,7 @@ def _members(archive: zipfile.ZipFile) -> list[tuple[PurePosixPath, zipfile.ZipI
             )
             raise UnusableError(f"The zip file has {what}: {member.filename[:80]}. {_ASK_AGAIN}")
         if is_wanted:
-            members.append((name, member))
+            members.append((own, member))
     if len(members) > _MOST_FILES or sum(it.file_size for _, it in members) > _MOST_UNPACKED:
         limit = f"{size(_MOST_UNPACKED)} or {_MOST_FILES:,} files"
         raise UnusableError(f"The zip file is too large: it unpacks to over {limit}. {_ASK_AGAIN}")

@@ -12,7 +12,7 @@ from stridewise.course.catalogue import Course, Exercise
 from stridewise.course.strays import exercise_meant
 from stridewise.course.text import decode, same_code
 from stridewise.marking.files import File, UnusableError, files_of, is_a_given_starter
-from stridewise.marking.notebooks import cells_of
+from stridewise.marking.notebooks import Cell, cells_of, with_what_it_needs
 
 _MOST_LISTED = 6
 _DEFINITION = re.compile(r"^(?:def|class) +(\w+)", re.MULTILINE)
@@ -20,12 +20,14 @@ _DEFINITION = re.compile(r"^(?:def|class) +(\w+)", re.MULTILINE)
 _OF_THE_COURSE = {"solutions", "tests", "lessons", "src", "docs", "tools", "trials", "benchmarks"}
 _OF_THE_COURSE |= {"site", "examples", "course.py", "mkdocs.yml", "mkdocs_hook.py", "LICENSE"}
 _OF_THE_COURSE |= {"README.md", "pyproject.toml", "requirements.txt", "requirements-dev.txt"}
+_UPLOADED_AGAIN = re.compile(r"(\w+?)(?:-\d+| ?\(\d+\))\.py")
 _A_SOLUTION_FILE = re.compile(rb"^@(also_right|mistake)\b", re.MULTILINE)
 
 
 class Fit(IntEnum):
     """How sure we are that this is the answer. The highest is graded."""
 
+    IN_ANOTHER_ANSWER = -1
     DEFINES_IT = 0
     EXERCISE_CELL = 1
     SIMILAR_NAME = 2
@@ -40,6 +42,7 @@ class Answer:
     file: PurePosixPath
     source: bytes
     fit: Fit
+    cell: bytes | None = None  # in a notebook: the source without what it needs from other cells
 
 
 @dataclass
@@ -49,9 +52,11 @@ class Found:
     problems: list[str] = field(default_factory=list)
 
 
-def find_answers(submission: Path, course: Course, wanted: Iterable[Exercise]) -> Found:
+def find_answers(
+    submission: Path, course: Course, wanted: Iterable[Exercise], student: str | None = None
+) -> Found:
     found, candidates = Found(), defaultdict[Exercise, list[Answer]](list)
-    files = _without_the_course(list(files_of(submission, found.problems)))
+    files = _without_the_course(list(files_of(submission, found.problems, student)), course)
     given = {it.name.stem: it.content for it in files if is_a_given_starter(it.name)}
     unused = []
     for file in (it for it in files if not is_a_given_starter(it.name)):
@@ -59,7 +64,7 @@ def find_answers(submission: Path, course: Course, wanted: Iterable[Exercise]) -
         unused += [] if in_it else [str(file.name)]
         for exercise, answer in in_it:
             candidates[exercise].append(answer)
-    if not candidates and not (submission / "exercises").is_dir():
+    if not candidates and (student or not (submission / "exercises").is_dir()):
         nothing = "It has no exercises folder, and none of its files looks like an answer."
         raise UnusableError(" ".join([*found.problems, nothing, *_not_used(unused)]))
     for exercise in wanted:
@@ -71,14 +76,28 @@ def find_answers(submission: Path, course: Course, wanted: Iterable[Exercise]) -
     return found
 
 
-def _without_the_course(files: list[File]) -> list[File]:
-    clones = [it.name.parent for it in files if it.name.name in ("mkdocs_hook.py", "course.py")]
+def _without_the_course(files: list[File], course: Course) -> list[File]:
+    names = {it.name for it in files}
+    clones = [
+        it.parent for it in names if it.name == "course.py" and it.with_name("mkdocs.yml") in names
+    ]
+    clones += [it.parent for it in names if it.name == "mkdocs_hook.py"]
     theirs = [clone / part for clone in clones for part in _OF_THE_COURSE]
-    return [it for it in files if not any(map(it.name.is_relative_to, theirs))]
+    solutions = [
+        clone / part
+        for clone in clones
+        for part in ("solutions", "examples", "src/stridewise", "site")
+    ]
+
+    def is_the_courses(name: PurePosixPath) -> bool:
+        is_named_as_an_answer = name.suffix == ".py" and name.stem in course.exercises
+        return any(map(name.is_relative_to, solutions if is_named_as_an_answer else theirs))
+
+    return [it for it in files if not is_the_courses(it.name)]
 
 
 def _is_untouched(answer: Answer, starters: list[str]) -> bool:
-    return any(it and same_code(answer.source, it) for it in starters)
+    return any(it and same_code(answer.cell or answer.source, it) for it in starters)
 
 
 def _answers_in(
@@ -90,14 +109,28 @@ def _answers_in(
     if name.suffix.lower() == ".ipynb":
         yield from _answers_in_a_notebook(name, content, course, problems)
         return
-    exercise, fit = _by_name(name, course)
+    for exercise, fit in _answered_by(name, content, course):
+        yield exercise, Answer(str(name), name, content, fit)
+
+
+def _answered_by(
+    name: PurePosixPath, content: bytes, course: Course
+) -> Iterator[tuple[Exercise, Fit]]:
+    named, fit = _by_name(name, course)
     if fit < Fit.RIGHT_PATH and _A_SOLUTION_FILE.search(content):
         return
-    if exercise is not None:
-        yield exercise, Answer(str(name), name, content, fit)
+    if named is not None:
+        yield named, fit
+        yield from _also_defined(named, decode(content), course)
     elif ".py" in name.name.lower():
-        for exercise in _defined_in(decode(content), course):
-            yield exercise, Answer(str(name), name, content, Fit.DEFINES_IT)
+        yield from ((it, Fit.DEFINES_IT) for it in _defined_in(decode(content), course))
+
+
+def _also_defined(named: Exercise, text: str, course: Course) -> Iterator[tuple[Exercise, Fit]]:
+    """Two answers in one file. What the starter defines is not the student's work."""
+    if others := [it for it in _defined_in(text, course) if it != named]:
+        given = _defined_in(named.solution.starter, course)
+        yield from ((it, Fit.IN_ANOTHER_ANSWER) for it in others if it not in given)
 
 
 def _answers_in_a_notebook(
@@ -108,14 +141,31 @@ def _answers_in_a_notebook(
     except ValueError:
         problems.append(f"The notebook {name} is damaged or too large.")
         return
-    marked = [it for it in cells if it.exercise in course.exercises]
-    for cell in marked or cells:  # a lesson's own cells may define a function of such a name
-        named = [course.exercises[cell.exercise]] if marked else _defined_in(cell.source, course)
-        source, fit = (
-            cell.source.encode(errors="replace"),
-            Fit.EXERCISE_CELL if marked else Fit.DEFINES_IT,
-        )
-        yield from ((it, Answer(f"{name}, cell {cell.number}", name, source, fit)) for it in named)
+    first_exercise = min((it.number for it in cells if it.exercise in course.exercises), default=0)
+    for cell in cells:
+        answered, where = list(_answered_in(cell, course)), f"{name}, cell {cell.number}"
+        if cell.number < first_exercise and not cell.file:
+            answered = [it for it in answered if not _is_from_a_lesson(cell, course)]
+        source = with_what_it_needs(cell, cells) if answered else ""
+        own, whole = (it.encode(errors="replace") for it in (cell.source, source))
+        yield from ((it, Answer(where, name, whole, fit, own)) for it, fit in answered)
+
+
+def _is_from_a_lesson(cell: Cell, course: Course) -> bool:
+    """A lesson's own cell may define a function that has an exercise's name."""
+    pages = (it.path for it in course.lessons if not it.is_private)
+    return any(cell.source.strip() in page.read_text("utf-8") for page in pages)
+
+
+def _answered_in(cell: Cell, course: Course) -> Iterator[tuple[Exercise, Fit]]:
+    if cell.file:
+        found = _answered_by(PurePosixPath(cell.file), cell.source.encode(errors="replace"), course)
+        yield from ((it, min(fit, Fit.EXERCISE_CELL)) for it, fit in found)
+    elif named := course.exercises.get(cell.exercise):
+        yield named, Fit.EXERCISE_CELL
+        yield from _also_defined(named, cell.source, course)
+    else:
+        yield from ((it, Fit.DEFINES_IT) for it in _defined_in(cell.source, course))
 
 
 def _by_name(name: PurePosixPath, course: Course) -> tuple[Exercise | None, Fit]:
@@ -124,6 +174,9 @@ def _by_name(name: PurePosixPath, course: Course) -> tuple[Exercise | None, Fit]
             return exercise, Fit.RIGHT_PATH
         is_in_its_lesson = name.parent.name.lower() == exercise.lesson.id.lower()
         return exercise, Fit.RIGHT_FOLDER if is_in_its_lesson else Fit.RIGHT_NAME
+    again = _UPLOADED_AGAIN.fullmatch(name.name)
+    if again and again[1] in course.exercises:
+        return course.exercises[again[1]], Fit.RIGHT_NAME
     # A learning platform puts the student's name and some numbers in front of the file's name.
     starts = [0, *(it.end() for it in re.finditer(r"\d[_ -]+", name.name))]
     meant = (exercise_meant(name.name[start:], course.exercises) for start in starts)
@@ -143,9 +196,11 @@ def _choose(exercise: Exercise, work: list[Answer], found: Found) -> None:
     """Never the one that passes: a student could then hand in many guesses."""
 
     def rank(answer: Answer) -> tuple[Fit, list[int], str]:
-        return answer.fit, list(map(int, re.findall(r"\d{1,9}", answer.where))), answer.where
+        return answer.fit, list(map(int, re.findall(r"\d{1,18}", answer.where))), answer.where
 
     chosen = found.answers[exercise] = max(work, key=rank)
+    # An answer in its own file is no rival of a helper with that name in another exercise's file.
+    work = [it for it in work if it.fit > Fit.IN_ANOTHER_ANSWER or chosen.fit is it.fit]
     if rivals := [it.where for it in work if decode(it.source) != decode(chosen.source)]:
         found.remarks[exercise] = (
             f"{exercise.id} is ambiguous: {chosen.where} was graded, and not {_some(rivals)}."

@@ -1,42 +1,106 @@
-"""The CSV file of grades, with a row for each submission."""
+"""The CSV file of grades. It belongs to the teacher, who may have added rows and columns to it."""
 
 import csv
 import io
+import json
+import os
 from pathlib import Path
 
 from stridewise._text.words import plain
-from stridewise.course.files import require_writable, write_atomically
+from stridewise.course.errors import CourseError
+from stridewise.course.files import keep_copy, require_writable, write_atomically
 from stridewise.marking.assignment import Assignment
 from stridewise.marking.marks import Submission, spelled
 
 _STATUSES = ("solved", "failed", "todo")
-_COLUMNS = ("workspace", *_STATUSES, "total", "problem")
+_KEY = "workspace"
+_COLUMNS = (_KEY, *_STATUSES, "total", "problem")
+_LARGEST = 2**26
 
 
-def check_destination(path: Path) -> None:
-    require_writable(path, "--csv", ",".join(_COLUMNS).encode())
+class Gradebook:
+    """Each row is written as soon as it is known, so an interruption loses none that is done."""
+
+    def __init__(self, path: Path, names: list[str], assignment: Assignment) -> None:
+        self._path, self._assignment = path, assignment
+        self._order = {_identity(_as_text(name)): at for at, name in enumerate(names)}
+        self._added: set[str] = set()
+        self.backup: Path | None = None
+        require_writable(path, "--csv", b"")
+        self._read()
+
+    def add(self, submission: Submission) -> None:
+        rows, top, separator = self._read()
+        cells, header = _row(submission, self._assignment), rows[top]
+        if new := [name for name in cells if name not in header]:
+            header += [""] * (max(map(len, rows[top:])) - len(header)) + new
+        key, own = header.index(_KEY), _identity(cells[_KEY])
+
+        def student(row: list[str]) -> str:
+            return _identity(row[key]) if len(row) > key and row[key] else ""
+
+        row = next((it for it in rows[top + 1 :] if student(it) == own), None)
+        if row is None:
+            self._added.add(own)
+            later = (
+                at
+                for at, it in enumerate(rows)
+                if student(it) in self._added and self._order[student(it)] > self._order[own]
+            )
+            rows.insert(next(later, len(rows)), row := [])
+        row += [""] * (len(header) - len(row))
+        for name, value in cells.items():
+            if row[column := header.index(name)] not in ("", value) and self.backup is None:
+                self.backup = keep_copy(
+                    self._path, self._path.with_name(f"{self._path.name}.backups")
+                )
+            row[column] = value
+        csv.writer(text := io.StringIO(), delimiter=separator).writerows(rows)
+        # Without the mark, Excel reads UTF-8 as a legacy encoding.
+        write_atomically(self._path, text.getvalue().encode("utf-8-sig", errors="backslashreplace"))
+
+    def _read(self) -> tuple[list[list[str]], int, str]:
+        """Anew each time, as the teacher may edit it: the rows, the header's row, the separator."""
+        path, advice = self._path, "Give --csv another name, or delete the file."
+        if not path.exists() or not path.stat().st_size:
+            return [[]], 0, ","
+        with path.open("rb") as file:
+            content = file.read(_LARGEST)
+        try:
+            text = content.decode(json.detect_encoding(content))
+            for separator in ",;\t":
+                rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=separator))
+                for top, row in enumerate(rows):
+                    if (
+                        _KEY in row
+                        and not set(_COLUMNS[1:]).isdisjoint(row)
+                        and len(content) < _LARGEST
+                    ):
+                        return rows, top, separator
+        except (UnicodeDecodeError, csv.Error):
+            if _KEY.encode() in content:
+                raise CourseError(
+                    f"{path} is not a CSV file in UTF-8, so we cannot add to it without damaging "
+                    'it. In Excel, save it as "CSV UTF-8". Or give --csv another name.'
+                ) from None
+        raise CourseError(f"{path} exists, and this command did not write it. {advice}")
 
 
-def write(path: Path, submissions: list[Submission], assignment: Assignment) -> None:
-    text = io.StringIO()
-    rows = [_row(it, assignment) for it in submissions]
-    table = csv.writer(text)
-    table.writerow(name for name, _ in rows[0])
-    table.writerows([value for _, value in row] for row in rows)
-    # Without the mark, Excel reads UTF-8 as a legacy encoding.
-    write_atomically(path, text.getvalue().encode("utf-8-sig", errors="backslashreplace"))
+def _identity(name: str) -> str:
+    """The same for `ada`, `./ada/` and the whole path."""
+    return os.path.normcase(os.path.abspath(name.removeprefix("'")))  # noqa: PTH100
 
 
-def _row(it: Submission, assignment: Assignment) -> list[tuple[str, object]]:
+def _row(it: Submission, assignment: Assignment) -> dict[str, str]:
     first = [_as_text(it.name), *map(it.count, _STATUSES), len(it.marks), _as_text(it.problem)]
-    row = list(zip(_COLUMNS, first, strict=True))
+    row = dict(zip(_COLUMNS, map(str, first), strict=True))
     if assignment.has_points:
-        row += [("points", spelled(it.points)), ("max_points", spelled(assignment.total))]
+        row |= {"points": spelled(it.points), "max_points": spelled(assignment.total)}
     for mark in it.marks:
-        row.append((mark.exercise.id, mark.status))
+        row[mark.exercise.id] = mark.status
         if assignment.has_points and mark.exercise.lesson.has_capstones:
-            row.append((f"{mark.exercise.id} points", spelled(mark.points)))
-    return [*row, ("error", it.count("error"))]
+            row[f"{mark.exercise.id} points"] = spelled(mark.points)
+    return {**row, "error": str(it.count("error"))}
 
 
 def _as_text(cell: str) -> str:

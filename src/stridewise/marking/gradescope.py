@@ -37,5 +37,7 @@ def _test(mark: Mark, most: float) -> dict[str, object]:
         "score": round(mark.points, 2),
         "max_score": most,
         "status": "passed" if mark.status == "solved" else "failed",
+        # Its diagnosis shows the inputs and the expected values.
+        "visibility": "after_published" if mark.exercise.lesson.is_private else "visible",
         "output": mark.verdict.diagnosis(mark.exercise) if mark.verdict else mark.message,
     }

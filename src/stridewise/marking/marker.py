@@ -1,11 +1,11 @@
-"""Grades submissions side by side, each in one worker."""
+"""Grades submissions side by side, each in confined workers of its own."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
-from queue import SimpleQueue
 from threading import Event
 
 from stridewise._text.words import plain
@@ -19,38 +19,55 @@ from stridewise.marking.assignment import Assignment
 from stridewise.marking.files import UnusableError
 from stridewise.marking.finding import Found, find_answers
 from stridewise.marking.marks import Mark, Submission
+from stridewise.marking.roster import HandedIn
 
 
 class Marker:
-    def __init__(self, course: Course, assignment: Assignment, width: int) -> None:
+    def __init__(
+        self, course: Course, assignment: Assignment, width: int, private: list[Path]
+    ) -> None:
+        """`private` are the paths that no student's code may read, wherever they are."""
         self._course, self._points, self._width = course, assignment.points, width
-        self._graders: SimpleQueue[Grader] = SimpleQueue()
+        self._public, self._private = Course(course.root), private
         self._stopping = Event()
         self.answers_graded = 0
 
     def mark_all(
-        self, names: list[str], jobs: int, own: Workspace | None, meanwhile: Callable[[], None]
-    ) -> Iterator[Submission]:
+        self,
+        roster: list[HandedIn],
+        jobs: int,
+        own: Workspace | None,
+        meanwhile: Callable[[], None],
+    ) -> Generator[Submission, None, None]:
         """In the order in which they finish, so that a slow one holds up no other."""
         with ExitStack() as stack:
-            for _ in range(jobs):
-                self._graders.put(stack.enter_context(Grader(self._course)))
             pool = ThreadPoolExecutor(jobs)
             stack.callback(pool.shutdown, cancel_futures=True)
             stack.callback(self._stopping.set)  # so that Ctrl-C need not wait for a time limit
-            pending = {pool.submit(self._mark, name, own) for name in names}
+            pending = {pool.submit(self._mark, it, own) for it in roster}
             while pending:
                 # Windows does not deliver Ctrl-C during a wait with no time-out.
                 done, pending = wait(pending, timeout=0.1, return_when=FIRST_COMPLETED)
                 yield from (it.result() for it in done)
                 meanwhile()
 
-    def _mark(self, name: str, own: Workspace | None) -> Submission:
-        grader = self._graders.get()
+    def _mark(self, work: HandedIn, own: Workspace | None) -> Submission:
+        if own:
+            with Grader(self._course) as grader:
+                return self._own(own, grader)
         try:
-            return self._own(own, grader) if own else self._handed_in(name, grader)
-        finally:
-            self._graders.put(grader)
+            found = find_answers(work.path, self._course, self._points, work.student)
+        except (UnusableError, OSError) as error:
+            reason = plain(str(error))
+            marks = [Mark(it, "todo", 0, reason) for it in self._points]
+            return Submission(work.name, marks, reason, is_unusable=True)
+        marks = []
+        # New workers, so that nothing is left of the last student. A pack is loaded only for its
+        # own exercises, whose diagnoses are kept back.
+        for is_private, exercises in groupby(self._points, lambda it: it.lesson.is_private):
+            with Grader(self._course if is_private else self._public, self._private) as grader:
+                marks += [self._found(work, it, found, grader) for it in exercises]
+        return Submission(work.name, marks, plain(" ".join(found.problems)))
 
     def _own(self, workspace: Workspace, grader: Grader) -> Submission:
         """Only the right file counts, as in `watch`, and progress is recorded."""
@@ -71,23 +88,14 @@ class Marker:
                     workspace.record(exercise, source, solved=marks[-1].status == "solved")
         return Submission(str(workspace.root), marks, notices=notices(workspace, self._width))
 
-    def _handed_in(self, name: str, grader: Grader) -> Submission:
-        try:
-            found = find_answers(Path(name), self._course, self._points)
-        except (UnusableError, OSError) as error:
-            reason = plain(str(error))
-            marks = [Mark(it, "todo", 0, reason) for it in self._points]
-            return Submission(name, marks, reason, is_unusable=True)
-        marks = [self._found(Path(name), it, found, grader) for it in self._points]
-        return Submission(name, marks, plain(" ".join(found.problems)))
-
-    def _found(self, root: Path, exercise: Exercise, found: Found, grader: Grader) -> Mark:
+    def _found(self, work: HandedIn, exercise: Exercise, found: Found, grader: Grader) -> Mark:
         remark = plain(found.remarks.get(exercise, ""))
         if (answer := found.answers.get(exercise)) is not None:
-            path = root.absolute() / answer.file
+            path = Path(work.name).absolute() / answer.file
             return self._judge(exercise, answer.source, path, grader, remark)
-        if os.path.lexists(root / exercise.relative_path):
-            workspace = Workspace(root, self._course)
+        usual = Path(work.name, exercise.relative_path)
+        if os.path.lexists(usual) and not usual.is_symlink():
+            workspace = Workspace(work.path, self._course)
             if isinstance(refusal := read_or_refuse(workspace, exercise), Verdict):
                 return self._unreadable(workspace, exercise, refusal, remark)
         return _not_started(exercise, remark)

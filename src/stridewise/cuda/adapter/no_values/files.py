@@ -46,7 +46,7 @@ def protecting_files(machine: Machine, calls: Calls) -> Iterator[Callable[[], No
     """Call the result before each read of a made-up value. `tempfile` still works."""
     refused: list[Attempt] = []
     private = os.path.realpath(tempfile.mkdtemp(prefix="stridewise-"))
-    rules = Rules((private,), None, lambda: calls.is_watched and not _is_dumping())
+    rules = Rules((private,), applies=lambda: calls.is_watched and not _is_dumping())
     rules.on_refusal, opened = refused.append, _open_files()
 
     def by_path(position: int, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -91,7 +91,8 @@ class _Older:
 def _named_and_frozen() -> Iterator[Any]:
     """The collector does not list what `gc.freeze` has frozen, so we look in the variables too."""
     frames = (it for it in running_frames() if is_users(it))
-    for value in (it for frame in islice(frames, 3) for it in variables_of(frame).values()):
+    values: list[Any] = [it for frame in islice(frames, 3) for it in variables_of(frame).values()]
+    for value in values:
         if issubclass(type(value), Module) and "_modules" in vars(value):
             yield from (*value.modules(), *value.parameters(), *value.buffers())
         elif issubclass(type(value), Tensor | Optimizer | LRScheduler):
