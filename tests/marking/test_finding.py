@@ -3,6 +3,7 @@
 import json
 import stat
 import zipfile
+from pathlib import Path
 
 import pytest
 from submissions import COPY, HANDLE, folder, right, zipped
@@ -94,8 +95,15 @@ def test_a_zip_in_a_folder_or_in_a_zip_is_opened(find, tmp_path):
     assert find(inner.parent)[0] == find(outer)[0] == {"new_handle": ANSWER}
 
 
-def test_a_notebook_gives_its_exercise_cells_and_not_the_lessons(find, tmp_path):
-    path = tmp_path / "ada.ipynb"
+def test_a_notebook_gives_its_exercise_cells_and_not_the_lessons(find, tmp_path, monkeypatch):
+    path, read = tmp_path / "ada.ipynb", Path.read_text
+    monkeypatch.setattr(  # as if a lesson had this cell
+        Path,
+        "read_text",
+        lambda it, *rest, **more: (
+            read(it, *rest, **more) + "def own_copy(x): ..." * (it.suffix == ".md")
+        ),
+    )
     path.write_text(notebook("def own_copy(x): ...", f"%%exercise new_handle\n{ANSWER}"))
     answers, problem = find(path)
     assert answers == {"new_handle": f"\n{ANSWER}"} and "ada.ipynb, cell 2" in problem
@@ -103,8 +111,8 @@ def test_a_notebook_gives_its_exercise_cells_and_not_the_lessons(find, tmp_path)
 
 def test_a_plain_cell_gets_the_imports_above_it(find, tmp_path):
     path = tmp_path / "ada.ipynb"
-    path.write_text(notebook("!ls\nimport torch", "def own_copy(x): ..."))
-    assert find(path)[0] == {"own_copy": "import torch\ndef own_copy(x): ..."}
+    path.write_text(notebook("!ls\nimport torch, wandb", "def own_copy(x): torch"))
+    assert find(path)[0] == {"own_copy": "import torch\ndef own_copy(x): torch"}
 
 
 @pytest.mark.parametrize(

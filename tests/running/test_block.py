@@ -146,3 +146,17 @@ def test_one_block_leaves_no_tensor_for_the_next_to_find():
         assert tensors_after_a_block() == tensors_after_a_block() and older.item() == 1
     finally:
         gc.enable()
+
+
+def test_a_log_that_is_open_counts_and_output_that_pytest_has_moved_does_not(project):
+    def read_a_value():
+        with sw.simulate_cuda(values=False):
+            return torch.ones(1, device="cuda").item()
+
+    moved = os.open("output.txt", os.O_WRONLY | os.O_CREAT)
+    try:
+        assert read_a_value() == 1
+    finally:
+        os.close(moved)
+    with Path("log.txt").open("a"), pytest.raises(PermissionError, match=r"log\.txt was opened"):
+        read_a_value()

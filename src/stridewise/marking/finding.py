@@ -79,7 +79,7 @@ def find_answers(
 def _without_the_course(files: list[File], course: Course) -> list[File]:
     names = {it.name for it in files}
     clones = [
-        it.parent for it in names if it.name == "course.py" and it.with_name("mkdocs.yml") in names
+        it.parent for it in names if it.name == "course.py" and _has_a_course(it.parent, names)
     ]
     clones += [it.parent for it in names if it.name == "mkdocs_hook.py"]
     theirs = [clone / part for clone in clones for part in _OF_THE_COURSE]
@@ -94,6 +94,13 @@ def _without_the_course(files: list[File], course: Course) -> list[File]:
         return any(map(name.is_relative_to, solutions if is_named_as_an_answer else theirs))
 
     return [it for it in files if not is_the_courses(it.name)]
+
+
+def _has_a_course(folder: PurePosixPath, names: set[PurePosixPath]) -> bool:
+    """A student may have a file of their own that is called course.py."""
+    return folder / "mkdocs.yml" in names or any(
+        it.parent.parent == folder / "solutions" for it in names
+    )
 
 
 def _is_untouched(answer: Answer, starters: list[str]) -> bool:
@@ -145,14 +152,14 @@ def _answers_in_a_notebook(
     for cell in cells:
         answered, where = list(_answered_in(cell, course)), f"{name}, cell {cell.number}"
         if cell.number < first_exercise and not cell.file:
-            answered = [it for it in answered if not _is_from_a_lesson(cell, course)]
+            # A lesson's own cell may define a function that has an exercise's name.
+            answered = [] if answered and _is_from_a_lesson(cell, course) else answered
         source = with_what_it_needs(cell, cells) if answered else ""
         own, whole = (it.encode(errors="replace") for it in (cell.source, source))
         yield from ((it, Answer(where, name, whole, fit, own)) for it, fit in answered)
 
 
 def _is_from_a_lesson(cell: Cell, course: Course) -> bool:
-    """A lesson's own cell may define a function that has an exercise's name."""
     pages = (it.path for it in course.lessons if not it.is_private)
     return any(cell.source.strip() in page.read_text("utf-8") for page in pages)
 

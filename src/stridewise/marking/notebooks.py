@@ -64,10 +64,11 @@ def with_what_it_needs(cell: Cell, cells: list[Cell]) -> str:
     The others are left out, because they may train a model, or need a package that we lack.
     """
     others = [
-        (it.number, found)
+        (it.number, part)
         for it in cells
         if not it.file and it is not cell
-        for found in _statements(it.source)
+        for statement in _statements(it.source)
+        for part in _single_imports(statement)
     ]
     own = _statements(cell.source)
     known = {name for it in own for name in _defined_by(it)}
@@ -83,6 +84,12 @@ def with_what_it_needs(cell: Cell, cells: list[Cell]) -> str:
     chosen |= {at for at, (_, it) in enumerate(others) if _STAR.fullmatch(ast.unparse(it))}
     needed = [others[at][1] for at in sorted(chosen)]
     return "\n".join([*map(ast.unparse, needed), cell.source])
+
+
+def _single_imports(statement: ast.stmt) -> list[ast.stmt]:
+    """So that `import torch, wandb` does not need wandb."""
+    is_many = isinstance(statement, ast.Import)
+    return [ast.Import([it]) for it in getattr(statement, "names", ())] if is_many else [statement]
 
 
 def _making(name: str, statements: list[tuple[int, ast.stmt]]) -> Iterator[int]:

@@ -17,7 +17,7 @@ from stridewise._torch.lookup import look_up
 from stridewise._torch.replaced import DUMP_SNAPSHOT, OPEN_ARCHIVE, SAVE_SCRIPT
 from stridewise.cuda.adapter.calls import Calls
 from stridewise.cuda.machine import Machine
-from stridewise.guard.descriptors import open_for_writing
+from stridewise.guard.descriptors import may_be_moved_output, open_for_writing
 from stridewise.guard.python import guarding
 from stridewise.guard.rules import Attempt, GuardError, Rules
 from stridewise.profiling.storages import instances_of
@@ -57,8 +57,10 @@ def protecting_files(machine: Machine, calls: Calls) -> Iterator[Callable[[], No
         return original(*args, **kwargs)
 
     def require_no_open_file() -> None:
-        if opened and (still_open := opened & _open_files()):
-            name = min(still_open)
+        still_open = opened.items() & _open_files().items() if opened else set()
+        for name, descriptor in sorted(still_open):
+            if descriptor >= 0 and may_be_moved_output(descriptor):
+                continue
             raise GuardError(
                 f"{name} was opened for writing before simulate_cuda(values=False), so a made-up "
                 "value could end up in it. Close that file first, or read no value in the block."
@@ -92,10 +94,10 @@ def _around(name: str, replacement: Callable[..., Any]) -> Any:
     )
 
 
-def _open_files() -> set[str]:
+def _open_files() -> dict[str, int]:
     """On Windows, a mapped file has no descriptor."""
     mapped = instances_of(np.memmap) if sys.platform == "win32" else []
-    return open_for_writing() | {str(it.filename) for it in mapped if it.mode in ("r+", "w+")}
+    return open_for_writing() | {str(it.filename): -1 for it in mapped if it.mode in ("r+", "w+")}
 
 
 def _remove_if_empty(folder: str) -> None:
