@@ -12,9 +12,24 @@ from stridewise.course.text import decode
 
 _LARGEST_FILE = 2**20
 _MOST_POINTS = 1_000_000
-_SEPARATORS = ",;\t=:"
-_FIRST_HEADINGS = {"exercise", "exercises", "name", "names", "id", "ids"}
-_POINTS = ("point", "pts", "mark", "score", "weight", "credit", "value", "max", "worth")
+_SEPARATORS = ",;\t"
+_NAMES = ("exercise", "exercises", "name", "names", "id", "ids")
+_POINTS = (
+    "point",
+    "pts",
+    "mark",
+    "score",
+    "weight",
+    "credit",
+    "value",
+    "max",
+    "worth",
+    "grade",
+    "punkt",
+    "punt",
+    "pont",
+    "total",
+)
 _EXAMPLE = "Write one exercise on each line, with its points, as in: own_copy, 2"
 
 
@@ -65,9 +80,9 @@ def _read(file: Path, course: Course) -> dict[Exercise, float]:
     headings: list[str] = []
     for number, line in enumerate(decode(data).split("\n"), 1):
         try:
-            if not (cells := _cells(line)) or cells[0] == "sep":
+            if not any(cells := _cells(line)) or cells[0].startswith("sep="):
                 continue
-            if not points and cells[0].lower().strip("[]").split(" ")[0] in _FIRST_HEADINGS:
+            if not points and _column_of_names(cells) is not None:
                 headings = cells
                 continue
             exercises, value = _entry(cells, headings, course)
@@ -90,32 +105,46 @@ def _cells(line: str) -> list[str]:
     line = f" {line} ".partition(" # ")[0].strip(" ")  # not a spreadsheet's #REF!
     if line.lstrip().startswith("#"):
         return []
-    separator = next((it for it in line if it in _SEPARATORS), " ")
+    separator = next((it for it in line if it in _SEPARATORS), ",")
+    name, *rest = line.partition(separator)[0].replace(":", " ").replace("=", " ").split() or [""]
+    if rest and rest[0][0] in "0123456789.-":  # typed as `own_copy: 2,5` or `own_copy 2, hard`
+        line, separator = f"{name};{line[line.index(rest[0], len(name)) :]}".replace(", ", ";"), ";"
     try:
         row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error as error:
         raise CourseError(f"This is not a line of a table ({error}).") from None
     cells = [it.strip().strip("'") for it in row]
-    filled = [position for position, it in enumerate(cells) if it]
-    if filled and filled[0] and cells[filled[0]][0].isdecimal() and len(filled) == 1:
-        raise CourseError(f"{line[:60]!r} does not start with an exercise.")  # its name was lost
-    return cells[filled[0] : filled[-1] + 1] if filled else []
+    return cells[: max((at + 1 for at, it in enumerate(cells) if it), default=0)]
 
 
-def _column_of_points(headings: list[str]) -> int:
+def _column_of_names(headings: list[str]) -> int | None:
+    """None if these are no headings."""
+    words = [it.lower().strip("[]").partition(" ")[0] for it in headings]
+    is_heading = not any(it[:1].isdecimal() for it in headings)
+    return next((words.index(it) for it in _NAMES if it in words and is_heading), None)
+
+
+def _column_of_points(headings: list[str]) -> int | None:
     named = [at for at, it in enumerate(headings) if any(word in it.lower() for word in _POINTS)]
-    if len(headings) > 1 and not named:
+    if not named and sum(map(bool, headings)) > 1:
         raise CourseError(
-            f'No column is headed "points", and {headings[1][:60]!r} may mean something else. '
-            'Write "points" above the points. To give 1 point each, keep only the first column.'
+            'No column is headed "points", so the numbers may mean something else. Write "points" '
+            "above the points. To give 1 point each, keep only the column of exercises."
         )
-    return named[0] if named else 1
+    return named[0] if named else None
 
 
 def _entry(
     cells: list[str], headings: list[str], course: Course
 ) -> tuple[list[Exercise], float | None]:
-    exercises, column = exercises_named(cells[0], course), _column_of_points(headings)
+    first = _column_of_names(headings)
+    if first is None:
+        first = next(at for at, it in enumerate(cells) if it)
+    name = "".join(cells[first : first + 1])
+    if not name or (first and not headings and name.isdecimal() and len(cells) == first + 1):
+        raise CourseError("This line does not start with an exercise.")
+    exercises, column = exercises_named(name, course), _column_of_points(headings)
+    column = first + 1 if column is None else column
     if not (text := "".join(cells[column : column + 1])):
         return exercises, None
     # A decimal comma cannot be told from the comma between two columns, or in 1,000.
