@@ -17,10 +17,11 @@ Also checked:
   (persistent=False). Such a module has a method `reset_buffers()`, which makes that buffer again,
   on the default device. All other buffers are in the file.
 - Each Parameter has the requires_grad that `build()` gave it.
-- The model may go on using a memory-mapped file.
+- Weights that `build()` ties (one Parameter with two names) are still one Parameter.
+- The caller will save the model to `path` again, so the model must not use the file's memory.
 
-You can assume: `build()` names no device, and ties no weights. The file was saved from the CPU, and
-has the model's dtypes. The buffers are small, and no weight is more than a quarter of the model.
+You can assume: `build()` names no device. The file was saved from the CPU, and has the model's
+dtypes. The buffers are small, and no weight is more than a quarter of the model.
 """
 
 from collections.abc import Callable

@@ -20,7 +20,8 @@ Also checked:
 - The model may have buffers, and the optimizer may have no state (plain SGD).
 - The other entries may be large, and may be dicts of tensors.
 - The budget for the GPU is the weights, plus the loaded optimizer state, plus half of the size of
-  the weights. There is no budget for the CPU, and a memory-mapped file may stay mapped.
+  the weights. There is no budget for the CPU.
+- The caller will save the next checkpoint to `path`, so nothing may still use the file's memory.
 
 You can assume: the optimizer has not taken a step yet. No weight is more than a quarter of the
 model, and the buffers are small.

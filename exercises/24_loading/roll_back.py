@@ -24,6 +24,8 @@ Also checked:
   back to their saved values.
 - The budget for the GPU is what the model and the optimizer use before the call, plus half of the
   size of the weights. There is no budget for the CPU.
+- The caller will save the next checkpoint to `path`, so nothing may still use the file's memory.
+  The caller may then go back to that checkpoint too.
 
 You can assume: the model has no gradients, and no weight is more than a quarter of the model. The
 saved state is no larger than the optimizer's present state. What you return is ignored.

@@ -17,16 +17,17 @@ Also checked:
   (persistent=False). Such a module has a method `reset_buffers()`, which makes that buffer again,
   on the default device. All other buffers are in the file.
 - Each Parameter has the requires_grad that `build()` gave it.
-- The model may go on using a memory-mapped file.
+- Weights that `build()` ties (one Parameter with two names) are still one Parameter.
+- The caller will save the model to `path` again, so the model must not use the file's memory.
 
-You can assume: `build()` names no device, and ties no weights. The file was saved from the CPU, and
-has the model's dtypes. The buffers are small, and no weight is more than a quarter of the model.
+You can assume: `build()` names no device. The file was saved from the CPU, and has the model's
+dtypes. The buffers are small, and no weight is more than a quarter of the model.
 """
 
 from collections.abc import Callable
 
 import torch
-from torch.nn import Module
+from torch.nn import Module, Parameter
 
 from stridewise.course import also_right, mistake
 
@@ -34,11 +35,15 @@ from stridewise.course import also_right, mistake
 def load_model(build: Callable[[], Module], path: str) -> Module:
     """The meta model has no memory, and it adopts the loaded tensors. So they are the only copy.
 
+    The model adopts a Parameter as it is, so two names that get the same Parameter are tied again.
     reset_buffers() runs outside the `with` block, so the new buffers are on the CPU.
     """
     with torch.device("meta"):
         model = build()
-    model.load_state_dict(torch.load(path, map_location="cpu"), assign=True)
+    state, replacements = torch.load(path, map_location="cpu"), {}
+    for name, weight in model.named_parameters(remove_duplicate=False):
+        state[name] = replacements.setdefault(weight, Parameter(state[name], weight.requires_grad))
+    model.load_state_dict(state, assign=True)
     for module in model.modules():
         if hasattr(module, "reset_buffers"):
             module.reset_buffers()
@@ -47,7 +52,7 @@ def load_model(build: Callable[[], Module], path: str) -> Module:
 
 @also_right
 def copy_from_a_mapped_file(build: Callable[[], Module], path: str) -> Module:
-    """The model's own weights are the only copy, and the buffers need no repair.
+    """The model's own weights are the only copy, and the buffers and the ties need no repair.
 
     But build() spends time on random values that are then overwritten.
     """
@@ -58,12 +63,17 @@ def copy_from_a_mapped_file(build: Callable[[], Module], path: str) -> Module:
 
 @also_right
 def allocate_and_then_copy(build: Callable[[], Module], path: str) -> Module:
-    """to_empty allocates the only copy, and computes no random values. Afterwards, the model does
-    not depend on the file.
+    """to_empty allocates the only copy, and computes no random values. It gives each name its own
+    Parameter, so the ties are noted before, and made again afterwards.
     """
     with torch.device("meta"):
         model = build()
+    first_name = {weight: name for name, weight in model.named_parameters()}
+    named = list(model.named_parameters(remove_duplicate=False))
     model.to_empty(device="cpu")
+    for name, weight in named:
+        owner, _, attribute = name.rpartition(".")
+        setattr(model.get_submodule(owner), attribute, model.get_parameter(first_name[weight]))
     model.load_state_dict(torch.load(path, map_location="cpu", mmap=True))
     for module in model.modules():
         if hasattr(module, "reset_buffers"):
@@ -145,4 +155,30 @@ def clone_the_mapped_file(build: Callable[[], Module], path: str) -> Module:
     state = {name: x.clone() for name, x in torch.load(path, mmap=True).items()}
     model = build()
     model.load_state_dict(state)
+    return model
+
+
+@mistake(caught_by="test_the_model_does_not_use_the_file")
+def adopt_the_mapped_file(build: Callable[[], Module], path: str) -> Module:
+    """This needs almost no memory. But a save to the same path destroys the weights that it is
+    trying to save.
+    """
+    with torch.device("meta"):
+        model = build()
+    model.load_state_dict(torch.load(path, map_location="cpu", mmap=True), assign=True)
+    for module in model.modules():
+        if hasattr(module, "reset_buffers"):
+            module.reset_buffers()
+    return model
+
+
+@mistake(caught_by="test_tied_weights_stay_tied")
+def forget_the_ties(build: Callable[[], Module], path: str) -> Module:
+    """assign=True makes a new Parameter for each name, so a tied weight is trained twice."""
+    with torch.device("meta"):
+        model = build()
+    model.load_state_dict(torch.load(path, map_location="cpu"), assign=True)
+    for module in model.modules():
+        if hasattr(module, "reset_buffers"):
+            module.reset_buffers()
     return model

@@ -90,3 +90,10 @@ def clone_only_the_views(path: str, prefix: str) -> dict[str, torch.Tensor]:
         if name.startswith(prefix):
             part[name] = x.clone() if x.untyped_storage().nbytes() > x.nbytes else x
     return part
+
+
+@mistake(caught_by="test_the_entries_are_right")
+def copy_by_multiplying(path: str, prefix: str) -> dict[str, torch.Tensor]:
+    """Multiplying by 1.0 makes a copy, but it also turns integers into float32."""
+    mapped = torch.load(path, mmap=True)
+    return {name: x * 1.0 for name, x in mapped.items() if name.startswith(prefix)}

@@ -20,12 +20,15 @@ Also checked:
 - The model may have buffers, and the optimizer may have no state (plain SGD).
 - The other entries may be large, and may be dicts of tensors.
 - The budget for the GPU is the weights, plus the loaded optimizer state, plus half of the size of
-  the weights. There is no budget for the CPU, and a memory-mapped file may stay mapped.
+  the weights. There is no budget for the CPU.
+- The caller will save the next checkpoint to `path`, so nothing may still use the file's memory.
 
 You can assume: the optimizer has not taken a step yet. No weight is more than a quarter of the
 model, and the buffers are small.
 """
 
+import copy
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -47,25 +50,24 @@ def resume_training(model: Module, optimizer: Optimizer, path: str) -> dict[str,
 
 
 @also_right
-def map_the_file(model: Module, optimizer: Optimizer, path: str) -> dict[str, Any]:
-    """mmap=True saves CPU memory too. But the tensors that stay on the CPU still use the file, so
-    the next checkpoint must go to another file.
+def map_only_the_weights(model: Module, optimizer: Optimizer, path: str) -> dict[str, Any]:
+    """The model copies its weights from the mapped file, so they need no CPU memory. The optimizer
+    and the caller keep tensors that they are given, so they get copies.
     """
     checkpoint = torch.load(path, map_location="cpu", mmap=True)
-    model.load_state_dict(checkpoint["model"])
-    optimizer.load_state_dict(checkpoint["optimizer"])
-    return {key: it for key, it in checkpoint.items() if key not in ("model", "optimizer")}
+    model.load_state_dict(checkpoint.pop("model"))
+    optimizer.load_state_dict(copy.deepcopy(checkpoint.pop("optimizer")))
+    return copy.deepcopy(checkpoint)
 
 
 @also_right
-def move_one_weight_at_a_time(model: Module, optimizer: Optimizer, path: str) -> dict[str, Any]:
-    """Only one extra weight is on the GPU at any time. copy_ would also work without cuda()."""
-    checkpoint = torch.load(path, map_location="cpu")
-    optimizer.load_state_dict(checkpoint.pop("optimizer"))
-    live = model.state_dict()
-    for name, saved in checkpoint.pop("model").items():
-        live[name].copy_(saved.cuda())
-    return checkpoint
+def load_from_an_open_file(model: Module, optimizer: Optimizer, path: str) -> dict[str, Any]:
+    """The new dict leaves out the two large entries, so they are freed when the function ends."""
+    with Path(path).open("rb") as file:
+        checkpoint = torch.load(file, map_location="cpu")
+    model.load_state_dict(checkpoint["model"])
+    optimizer.load_state_dict(checkpoint["optimizer"])
+    return {key: entry for key, entry in checkpoint.items() if key not in ("model", "optimizer")}
 
 
 @mistake(caught_by="test_it_fits_on_the_gpu", starter=True)
@@ -120,4 +122,22 @@ def move_the_weights_first(model: Module, optimizer: Optimizer, path: str) -> di
     checkpoint = torch.load(path, map_location="cpu")
     model.load_state_dict({name: x.cuda() for name, x in checkpoint.pop("model").items()})
     optimizer.load_state_dict(checkpoint.pop("optimizer"))
+    return checkpoint
+
+
+@mistake(caught_by="test_the_optimizer_does_not_use_the_file")
+def map_the_file(model: Module, optimizer: Optimizer, path: str) -> dict[str, Any]:
+    """Adam's count of steps stays on the CPU, so the optimizer keeps the mapped tensor itself."""
+    checkpoint = torch.load(path, map_location="cpu", mmap=True)
+    model.load_state_dict(checkpoint.pop("model"))
+    optimizer.load_state_dict(checkpoint.pop("optimizer"))
+    return checkpoint
+
+
+@mistake(caught_by="test_the_result_does_not_use_the_file")
+def return_mapped_tensors(model: Module, optimizer: Optimizer, path: str) -> dict[str, Any]:
+    """The optimizer is safe. But the next save changes the tensors that the caller was given."""
+    checkpoint = torch.load(path, map_location="cpu", mmap=True)
+    model.load_state_dict(checkpoint.pop("model"))
+    optimizer.load_state_dict(copy.deepcopy(checkpoint.pop("optimizer")))
     return checkpoint

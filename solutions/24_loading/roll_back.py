@@ -24,10 +24,14 @@ Also checked:
   back to their saved values.
 - The budget for the GPU is what the model and the optimizer use before the call, plus half of the
   size of the weights. There is no budget for the CPU.
+- The caller will save the next checkpoint to `path`, so nothing may still use the file's memory.
+  The caller may then go back to that checkpoint too.
 
 You can assume: the model has no gradients, and no weight is more than a quarter of the model. The
 saved state is no larger than the optimizer's present state. What you return is ignored.
 """
+
+import copy
 
 import torch
 from torch.nn import Module
@@ -50,7 +54,7 @@ def roll_back(model: Module, optimizer: Optimizer, path: str) -> None:
 @also_right
 def load_an_empty_state_first(model: Module, optimizer: Optimizer, path: str) -> None:
     """The first load replaces the old state with nothing, and so it frees the old state."""
-    checkpoint = torch.load(path, map_location="cpu", mmap=True)
+    checkpoint = torch.load(path, map_location="cpu")
     optimizer.load_state_dict({**checkpoint["optimizer"], "state": {}})
     optimizer.load_state_dict(checkpoint["optimizer"])
     model.load_state_dict(checkpoint["model"])
@@ -61,10 +65,20 @@ def move_the_old_state_to_the_cpu(model: Module, optimizer: Optimizer, path: str
     """This also makes room on the GPU, but it copies values that nobody will read."""
     checkpoint = torch.load(path, map_location="cpu")
     for state in optimizer.state.values():
-        for key in state:
-            state[key] = state[key].cpu()
+        state.update({key: x.cpu() for key, x in state.items() if torch.is_tensor(x)})
     model.load_state_dict(checkpoint["model"])
     optimizer.load_state_dict(checkpoint["optimizer"])
+
+
+@also_right
+def map_only_the_weights(model: Module, optimizer: Optimizer, path: str) -> None:
+    """The model copies its weights from the mapped file. The optimizer keeps some of the tensors
+    that it is given, so it gets copies.
+    """
+    checkpoint = torch.load(path, map_location="cpu", mmap=True)
+    model.load_state_dict(checkpoint["model"])
+    optimizer.state.clear()
+    optimizer.load_state_dict(copy.deepcopy(checkpoint["optimizer"]))
 
 
 @mistake(caught_by="test_it_fits_on_the_gpu")
@@ -107,3 +121,22 @@ def move_the_weights_first(model: Module, optimizer: Optimizer, path: str) -> No
     optimizer.state.clear()
     model.load_state_dict({name: x.cuda() for name, x in checkpoint["model"].items()})
     optimizer.load_state_dict(checkpoint["optimizer"])
+
+
+@mistake(caught_by="test_the_optimizer_does_not_use_the_file")
+def map_the_file(model: Module, optimizer: Optimizer, path: str) -> None:
+    """Adam's count of steps stays on the CPU, so the optimizer keeps the mapped tensor itself."""
+    checkpoint = torch.load(path, map_location="cpu", mmap=True)
+    model.load_state_dict(checkpoint["model"])
+    optimizer.state.clear()
+    optimizer.load_state_dict(checkpoint["optimizer"])
+
+
+@mistake(caught_by="test_it_can_go_back_again")
+def keep_the_checkpoint(model: Module, optimizer: Optimizer, path: str) -> None:
+    """The second call does not read the file, so it does not see the newer checkpoint."""
+    if not hasattr(optimizer, "last_checkpoint"):
+        optimizer.last_checkpoint = torch.load(path, map_location="cpu")
+    model.load_state_dict(optimizer.last_checkpoint["model"])
+    optimizer.state.clear()
+    optimizer.load_state_dict(optimizer.last_checkpoint["optimizer"])

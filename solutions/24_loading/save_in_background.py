@@ -19,9 +19,10 @@ work has finished, torch.load(path, map_location="cpu") must give `state` as it 
 Also checked:
 - `state` is a dict. It holds tensors, numbers, strings, None, and more dicts, lists and tuples. A
   tuple stays a tuple. An OrderedDict, such as a state dict, may become a plain dict.
-- Some tensors are on the GPU, and some are on the CPU. Training also changes the dicts and lists.
+- Some tensors are on the GPU, and some are on the CPU. A tensor may be empty. Training also
+  changes the dicts and lists.
 - Only the submitted work writes the file. Do not wait for that work. Your call may already turn
-  `state` into bytes in CPU memory.
+  `state` into bytes in CPU memory. The next call may come before that work has started.
 - The budget for extra GPU memory is the size of the largest tensor.
 - Tied weights (entries with the same cells, shape and strides) still share memory in the file.
 
@@ -30,6 +31,7 @@ You can assume: no tensor requires grad.
 
 import copy
 import io
+import tempfile
 from concurrent.futures import Executor, Future
 from pathlib import Path
 from typing import Any
@@ -39,26 +41,38 @@ import torch
 from stridewise.course import also_right, mistake
 
 
+def save_safely(state: Any, path: str) -> None:
+    """Use this in place of torch.save. If the writing fails, the old file is still complete."""
+    with tempfile.TemporaryDirectory(dir=Path(path).parent) as scratch:
+        torch.save(state, unfinished := Path(scratch, "unfinished.pt"))
+        unfinished.replace(path)
+
+
 def save_in_background(state: dict[str, Any], path: str, executor: Executor) -> Future[Any]:
     """The snapshot is made before submit, on the CPU, and it has its own dicts and lists.
 
-    `copies` remembers each tensor that was copied, so tied entries get the same copy.
+    `copies` remembers each tensor that was copied, so tied entries get the same copy. It is an
+    argument because an inner function that calls itself is in a reference cycle. A variable that
+    such a function captures stays alive until the garbage collector runs.
     """
-    copies = {}
 
-    def snapshot(thing: Any) -> Any:
+    def snapshot(thing: Any, copies: dict[Any, torch.Tensor]) -> Any:
         if isinstance(thing, torch.Tensor):
-            cells = (thing.device, thing.data_ptr(), thing.dtype, thing.shape, thing.stride())
+            layout = (thing.storage_offset(), thing.dtype, thing.shape, thing.stride())
+            cells = (thing.untyped_storage(), layout)
             if cells not in copies:
-                copies[cells] = thing.to("cpu", copy=True)
+                copies[cells] = thing.detach().to("cpu", copy=True)
             return copies[cells]
         if isinstance(thing, dict):
-            return {key: snapshot(value) for key, value in thing.items()}
+            copied = copy.copy(thing)  # keeps the type, such as the Counter of a scheduler
+            for key, value in thing.items():
+                copied[key] = snapshot(value, copies)
+            return copied
         if isinstance(thing, list | tuple):
-            return type(thing)(snapshot(item) for item in thing)
-        return thing
+            return type(thing)(snapshot(item, copies) for item in thing)
+        return copy.deepcopy(thing)
 
-    return executor.submit(torch.save, snapshot(state), path)
+    return executor.submit(save_safely, snapshot(state, {}), path)
 
 
 @also_right
@@ -69,7 +83,14 @@ def save_to_memory_first(state: dict[str, Any], path: str, executor: Executor) -
     """
     file = io.BytesIO()
     torch.save(state, file)
-    return executor.submit(Path(path).write_bytes, file.getbuffer())
+
+    def write() -> None:
+        with tempfile.TemporaryDirectory(dir=Path(path).parent) as scratch:
+            unfinished = Path(scratch, "unfinished.pt")
+            unfinished.write_bytes(file.getbuffer())
+            unfinished.replace(path)
+
+    return executor.submit(write)
 
 
 @also_right
@@ -78,7 +99,8 @@ def load_it_back_on_the_cpu(state: dict[str, Any], path: str, executor: Executor
     file = io.BytesIO()
     torch.save(state, file)
     file.seek(0)
-    return executor.submit(torch.save, torch.load(file, map_location="cpu"), path)
+    snapshot = torch.load(file, map_location="cpu", weights_only=False)  # we wrote these bytes
+    return executor.submit(save_safely, snapshot, path)
 
 
 @mistake(caught_by="test_the_gpu_tensors_are_from_the_call")
@@ -151,3 +173,52 @@ def keep_the_tuples(state: dict[str, Any], path: str, executor: Executor) -> Fut
         return thing.to("cpu", copy=True) if isinstance(thing, torch.Tensor) else thing
 
     return executor.submit(torch.save, snapshot(state), path)
+
+
+@mistake(caught_by="test_an_empty_tensor_keeps_its_dtype")
+def find_ties_by_address(state: dict[str, Any], path: str, executor: Executor) -> Future[Any]:
+    """Every empty tensor has the address 0, so an int64 tensor gets the copy of a float32 one."""
+    copies = {}
+
+    def snapshot(thing: Any) -> Any:
+        if isinstance(thing, torch.Tensor):
+            cells = (thing.data_ptr(), thing.shape, thing.stride())
+            if cells not in copies:
+                copies[cells] = thing.to("cpu", copy=True)
+            return copies[cells]
+        if isinstance(thing, dict):
+            return {key: snapshot(value) for key, value in thing.items()}
+        if isinstance(thing, list | tuple):
+            return type(thing)(snapshot(item) for item in thing)
+        return thing
+
+    return executor.submit(save_safely, snapshot(state), path)
+
+
+@mistake(caught_by="test_each_call_has_its_own_snapshot")
+def reuse_the_copies(state: dict[str, Any], path: str, executor: Executor) -> Future[Any]:
+    """The second call overwrites the snapshot of the first call, which is not yet in its file."""
+    copies = vars(executor).setdefault("copies", {})
+
+    def snapshot(thing: Any) -> Any:
+        if isinstance(thing, torch.Tensor):
+            cells = (thing.data_ptr(), thing.dtype, thing.shape, thing.stride())
+            if cells not in copies:
+                copies[cells] = torch.empty_like(thing, device="cpu")
+            return copies[cells].copy_(thing)
+        if isinstance(thing, dict):
+            return {key: snapshot(value) for key, value in thing.items()}
+        if isinstance(thing, list | tuple):
+            return type(thing)(snapshot(item) for item in thing)
+        return thing
+
+    return executor.submit(save_safely, snapshot(state), path)
+
+
+@mistake(caught_by="test_the_old_file_stays_until_the_work_runs")
+def remove_the_old_file(state: dict[str, Any], path: str, executor: Executor) -> Future[Any]:
+    """If the process stops before the submitted work runs, there is no checkpoint at all."""
+    file = io.BytesIO()
+    torch.save(state, file)
+    Path(path).unlink(missing_ok=True)
+    return executor.submit(Path(path).write_bytes, file.getbuffer())

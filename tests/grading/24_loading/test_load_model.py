@@ -8,7 +8,15 @@ from unittest.mock import patch
 import torch
 from torch import nn
 
-from stridewise.checks import SLACK, assert_holds_at_most, assert_type, fail, for_each, generator
+from stridewise.checks import (
+    SLACK,
+    assert_holds_at_most,
+    assert_type,
+    assert_values,
+    fail,
+    for_each,
+    generator,
+)
 from stridewise.checks.peaks import assert_fits_in
 
 HINTS = [
@@ -17,7 +25,8 @@ HINTS = [
     "Call build() on the meta device, and let the model adopt the loaded tensors. Which tensors "
     "of the model are still on the meta device after that?",
     "Load with assign=True. Then, outside the `with` block, loop over model.modules(), and call "
-    "reset_buffers() on each module that has that method.",
+    "reset_buffers() on each module that has that method. To find the ties, call "
+    "named_parameters(remove_duplicate=False) before you load: tied names have the same object.",
 ]
 
 
@@ -153,6 +162,57 @@ def test_the_dtype_is_kept(load_model):
     for name, x in model.state_dict().items():
         if x.dtype != state[name].dtype:
             fail(f"The tensor {name} has the dtype {x.dtype}, and should have {state[name].dtype}")
+
+
+@contextmanager
+def watching_mapped_files():
+    """Yields a function that says whether a tensor uses a file that was mapped in the block."""
+    from_file, mappings = torch.UntypedStorage.from_file, []
+
+    def remember(*arguments, **options):
+        mappings.append(from_file(*arguments, **options))  # While it lives, so do its addresses.
+        return mappings[-1]
+
+    def is_mapped(x):
+        return x.is_cpu and any(0 <= x.data_ptr() - m.data_ptr() < m.nbytes() for m in mappings)
+
+    with patch.object(torch.UntypedStorage, "from_file", remember):
+        yield is_mapped
+    mappings.clear()  # Windows cannot delete a mapped file.
+
+
+def test_the_model_does_not_use_the_file(load_model):
+    """The values are right, but the model still uses the memory-mapped file.
+
+    With assign=True, the model adopts the mapped tensors. A save to the same path can then destroy
+    the weights, or stop the process with "Bus error". Use mmap=True or assign=True, but not both.
+    """
+    with saved_model(make_model) as (path, _), watching_mapped_files() as is_mapped:
+        for name, x in load_model(make_model, path).state_dict().items():
+            if is_mapped(x):
+                fail(f"The storage of {name} is a part of the file")
+
+
+def tied_model():
+    model = nn.ModuleDict({"embed": nn.Embedding(2, 2), "body": make_model()})
+    model.body[3].weight = model.body[2].weight = model.embed.weight
+    return model
+
+
+def test_tied_weights_stay_tied(load_model):
+    """The values are right, but the model does not have the ties that build() gave it.
+
+    assign=True and to_empty give each name its own Parameter, and an optimizer trains each
+    Parameter separately. Before you load, named_parameters(remove_duplicate=False) lists a tied
+    Parameter under each of its names. Give those names one Parameter again.
+    """
+    model, state = loaded(load_model, tied_model)
+    for name in ("body.2.weight", "body.3.weight"):
+        if model.get_parameter(name) is not model.embed.weight:
+            fail(f"The names embed.weight and {name} have two Parameters, and should have one")
+    if model.body[0].weight is model.body[1].weight:
+        fail("The names body.0.weight and body.1.weight have one Parameter, and should have two")
+    assert_values(model.embed.weight, state["embed.weight"], "embed.weight")
 
 
 def load_and_look(load_model, **options):

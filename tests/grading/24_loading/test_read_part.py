@@ -59,9 +59,10 @@ def names_in_file(read_part, path, prefix):
 def test_the_entries_are_right(read_part):
     """The result is not the entries whose names start with the prefix (here "head.").
 
-    Keep each name as it is in the file.
+    Keep each name as it is in the file, and keep the dtype of each tensor.
     """
     state = {name: numbered(2, 2) + 10 * k for k, name in enumerate(NAMES)}
+    state["head.bias"] = state["head.bias"].long()
     result = read(read_part, state, "head.")["result"]
     assert_type(result, dict)
     if set(result) != {"head.weight", "head.bias"}:

@@ -1,6 +1,7 @@
 import copy
 import tempfile
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -133,6 +134,64 @@ def test_only_the_other_entries_are_returned(resume_training):
             assert_type(x, torch.Tensor, name=name)
             if x.is_cuda:
                 fail(f"The tensor {name} is on the GPU")
+
+
+@contextmanager
+def watching_mapped_files():
+    """Yields a function that says whether a tensor uses a file that was mapped in the block."""
+    from_file, mappings = torch.UntypedStorage.from_file, []
+
+    def remember(*arguments, **options):
+        mappings.append(from_file(*arguments, **options))  # While it lives, so do its addresses.
+        return mappings[-1]
+
+    def is_mapped(x):
+        return x.is_cpu and any(0 <= x.data_ptr() - m.data_ptr() < m.nbytes() for m in mappings)
+
+    with patch.object(torch.UntypedStorage, "from_file", remember):
+        yield is_mapped
+    mappings.clear()  # Windows cannot delete a mapped file.
+
+
+def test_the_optimizer_does_not_use_the_file(resume_training):
+    """The values are right, but the optimizer still uses the memory-mapped file.
+
+    The optimizer makes no copy of a loaded tensor that can stay on the CPU, such as Adam's count of
+    steps. The next save to the same path can then change that tensor, or stop the process with "Bus
+    error". Load without mmap=True, or give the optimizer a copy of its entry.
+    """
+    with (
+        simulate_cuda(),
+        stopped_run() as (model, optimizer, path, _),
+        watching_mapped_files() as is_mapped,
+    ):
+        resume_training(model, optimizer, path)
+        for state in optimizer.state.values():
+            for key, x in state.items():
+                if torch.is_tensor(x) and is_mapped(x):
+                    fail(f"The storage of the optimizer's {key!r} is a part of the file")
+
+
+def test_the_result_does_not_use_the_file(resume_training):
+    """The values are right, but a tensor in the result still uses the memory-mapped file.
+
+    The next save to the same path can change that tensor, or stop the process with "Bus error".
+    Load without mmap=True, or return copies, also of the tensors inside a dict or a list.
+    """
+    others = {"losses": torch.ones(2), "ema": {"weight": torch.ones(2)}, "rng": [torch.ones(2)]}
+    with (
+        simulate_cuda(),
+        stopped_run(**others) as (model, optimizer, path, _),
+        watching_mapped_files() as is_mapped,
+    ):
+        result = resume_training(model, optimizer, path)
+        for name, x in {
+            "result['losses']": result["losses"],
+            "result['ema']['weight']": result["ema"]["weight"],
+            "result['rng'][0]": result["rng"][0],
+        }.items():
+            if is_mapped(x):
+                fail(f"The storage of {name} is a part of the file")
 
 
 def plain_run(resume_training):

@@ -1,5 +1,6 @@
 import tempfile
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -114,6 +115,56 @@ def test_it_fits_on_the_gpu(roll_back, kind, steps):
             weights + state + weights // 2 + SLACK, model, optimizer, device="cuda"
         ):
             roll_back(model, optimizer, path)
+
+
+@contextmanager
+def watching_mapped_files():
+    """Yields a function that says whether a tensor uses a file that was mapped in the block."""
+    from_file, mappings = torch.UntypedStorage.from_file, []
+
+    def remember(*arguments, **options):
+        mappings.append(from_file(*arguments, **options))  # While it lives, so do its addresses.
+        return mappings[-1]
+
+    def is_mapped(x):
+        return x.is_cpu and any(0 <= x.data_ptr() - m.data_ptr() < m.nbytes() for m in mappings)
+
+    with patch.object(torch.UntypedStorage, "from_file", remember):
+        yield is_mapped
+    mappings.clear()  # Windows cannot delete a mapped file.
+
+
+def test_the_optimizer_does_not_use_the_file(roll_back):
+    """The values are right, but the optimizer still uses the memory-mapped file.
+
+    The optimizer makes no copy of a loaded tensor that can stay on the CPU, such as Adam's count of
+    steps. The next save to the same path can then change that tensor, or stop the process with "Bus
+    error". Load without mmap=True, or give the optimizer a copy of its entry.
+    """
+    with (
+        simulate_cuda(),
+        run_that_went_on("Adam") as (model, optimizer, path, _),
+        watching_mapped_files() as is_mapped,
+    ):
+        roll_back(model, optimizer, path)
+        for state in optimizer.state.values():
+            for key, x in state.items():
+                if torch.is_tensor(x) and is_mapped(x):
+                    fail(f"The storage of the optimizer's {key!r} is a part of the file")
+
+
+def test_it_can_go_back_again(roll_back):
+    """The first call is right. But after a new save to the same path, a second call is wrong.
+
+    Read the file in every call, and keep nothing from an earlier call.
+    """
+    with simulate_cuda(), run_that_went_on("Adam") as (model, optimizer, path, _):
+        roll_back(model, optimizer, path)
+        train(model, optimizer, 3.0)
+        torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, path)
+        expected = train(model, optimizer, -2.0)
+        roll_back(model, optimizer, path)
+        assert_values(train(model, optimizer, -2.0), expected, "weights", close=True)
 
 
 def plain_run(roll_back):

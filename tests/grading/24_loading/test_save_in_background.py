@@ -17,7 +17,8 @@ HINTS = [
     "Write a function that calls itself for each item of a dict, a list or a tuple, and builds a "
     "new container. For a tensor, it returns a copy on the CPU, also for a CPU tensor.",
     "Copy a tensor with to('cpu', copy=True). Keep the copies in a dict whose key is the tensor's "
-    "device, data_ptr(), dtype, shape and stride(), so that tied entries get the same copy.",
+    "untyped_storage(), storage_offset(), dtype, shape and stride(), so that tied entries get the "
+    "same copy.",
 ]
 
 
@@ -200,8 +201,8 @@ def test_a_tied_weight_is_saved_once(save_in_background, device, view):
     """The values are right, but the file holds a tied weight twice.
 
     In a state dict, the entries of a tied weight are different tensor objects, so `is` and id() do
-    not find the tie. The entries have the same data_ptr(), shape and strides. Copy the first entry,
-    and use that copy for the other entry too.
+    not find the tie. The entries have the same storage, offset, dtype, shape and strides. Copy the
+    first entry, and use that copy for the other entry too.
     """
     with simulate_cuda():
         weight = view(torch.zeros(3, 2, device=device))
@@ -216,8 +217,8 @@ def test_a_tied_weight_is_saved_once(save_in_background, device, view):
 def test_equal_tensors_stay_separate(save_in_background):
     """Two tensors that only have equal values share memory in the file.
 
-    After loading, a write to one tensor would change the other tensor too. Find a tie by data_ptr()
-    of the original tensors, and not by their values or by the address of a temporary copy.
+    After loading, a write to one tensor would change the other tensor too. Find a tie by the
+    storages of the original tensors, and not by their values or by the address of a temporary copy.
     """
     with simulate_cuda():
         state = {name: torch.zeros(2, device="cuda") for name in ("exp_avg", "exp_avg_sq")}
@@ -229,9 +230,9 @@ def test_equal_tensors_stay_separate(save_in_background):
 def test_different_views_keep_their_own_values(save_in_background):
     """Two different views of one storage are not both right in the file.
 
-    A matrix, its first row and its transpose all have the same data_ptr(). Two entries may use the
+    A matrix, its first row and its transpose all start at the same cell. Two entries may use the
     same copy only if they also have the same shape and the same strides. Two rows have the same
-    storage, but a different data_ptr().
+    storage, but a different storage_offset().
     """
     with simulate_cuda():
         matrix = torch.tensor([[1.0, 2.0], [3.0, 4.0]], device="cuda")
@@ -244,6 +245,56 @@ def test_different_views_keep_their_own_values(save_in_background):
         file = written(save_in_background, state, no_training)
         for name, view in state.items():
             assert_values(file[name], view.cpu(), name)
+
+
+def test_an_empty_tensor_keeps_its_dtype(save_in_background):
+    """The state has two empty tensors with different dtypes, and one of them is wrong in the file.
+
+    Empty tensors can all have the same data_ptr(), so an address does not prove a tie. Compare the
+    storages, from untyped_storage(), and compare the dtypes too.
+    """
+    with simulate_cuda():
+        for device in ("cpu", "cuda"):
+            losses, ids = torch.zeros(0, device=device), torch.zeros(0, device=device).long()
+            file = written(save_in_background, {"losses": losses, "ids": ids}, no_training)
+            for name, wanted in (("losses", torch.float32), ("ids", torch.int64)):
+                if (got := file[name].dtype) != wanted:
+                    fail(f"The entry {name!r} has the dtype {got}, and should have {wanted}")
+
+
+def test_each_call_has_its_own_snapshot(save_in_background):
+    """One call is right. But with two calls, a file has the values from the other call.
+
+    Here the weight was 0 at the first call, and 1 at the second call. Both files were written
+    after the second call. Make new copies in each call, and keep nothing for the next call.
+    """
+    with simulate_cuda(), tempfile.TemporaryDirectory() as folder:
+        state, executor = {"weight": torch.zeros(2, device="cuda")}, LateExecutor()
+        for name in ("first", "second"):
+            save_in_background(state, f"{folder}/{name}.pt", executor)
+            state["weight"].add_(1)
+        executor.finish()
+        for step, name in enumerate(("first", "second")):
+            weight = torch.load(f"{folder}/{name}.pt", map_location="cpu")["weight"]
+            assert_values(weight, torch.full((2,), float(step)), f"{name}_weight")
+
+
+def test_the_old_file_stays_until_the_work_runs(save_in_background):
+    """Your code is wrong when there is already a checkpoint at the path.
+
+    Only the submitted work may change that file. If the process stops before the work runs, the old
+    checkpoint is all that you have. open(path, "wb") empties the file immediately.
+    """
+    with simulate_cuda(), tempfile.TemporaryDirectory() as folder:
+        path, executor = Path(folder, "run.pt"), LateExecutor()
+        torch.save({"step": 1}, path)
+        old_bytes = path.read_bytes()
+        save_in_background({"step": 2}, str(path), executor)
+        if not path.exists() or path.read_bytes() != old_bytes:
+            fail("The old file was changed or removed before the submitted work ran")
+        executor.finish()
+        if torch.load(path) != {"step": 2}:
+            fail("The submitted work has finished, but the file does not hold the new state")
 
 
 def plain_run(save_in_background):
