@@ -15,7 +15,7 @@ Also checked:
   includes its labels. In that check, there are at most 16 classes, and the result is at most half
   as large as one batch.
 - batches may be a list, or a generator that you can loop over only once.
-- B may differ between batches.
+- B may differ between batches. A class may have very many samples.
 - The row of a class with no samples is all zeros.
 - features may require grad. The result does not require grad.
 

@@ -18,9 +18,11 @@ Also checked:
 - The tensors take at most the UTF-8 bytes of the strings, plus 16 bytes for each string.
 - A string may be empty, and may contain any character, including a newline or the character chr(0).
 - packed[i] does not copy the other strings, or their offsets. It keeps nothing after it returns.
+- A negative i counts from the end, as in a list, or raises an error. An i that is out of range
+  raises an error.
 
-You can assume: at least one string is not empty, and 0 <= i < len(packed). string.encode() works
-for every string (there are no lone surrogates). There is no limit on temporary memory in __init__.
+You can assume: at least one string is not empty. string.encode() works for every string (there are
+no lone surrogates). There is no limit on temporary memory in __init__.
 """
 
 import torch

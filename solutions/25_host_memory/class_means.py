@@ -15,7 +15,7 @@ Also checked:
   includes its labels. In that check, there are at most 16 classes, and the result is at most half
   as large as one batch.
 - batches may be a list, or a generator that you can loop over only once.
-- B may differ between batches.
+- B may differ between batches. A class may have very many samples.
 - The row of a class with no samples is all zeros.
 - features may require grad. The result does not require grad.
 
@@ -24,6 +24,7 @@ You can assume: there is at least one batch. features is float32. labels is int6
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 import torch
 
@@ -33,14 +34,17 @@ Batches = Iterable[tuple[torch.Tensor, torch.Tensor]]
 
 
 def class_means(batches: Batches, classes: int) -> torch.Tensor:
-    """A mean needs only a sum and a count, and those do not grow with the number of batches."""
+    """A mean needs only a sum and a count, and those do not grow with the number of batches.
+
+    The sums are float64, because a large float32 sum loses digits of each new sample.
+    """
     sums, counts = None, torch.zeros(classes, dtype=torch.int64)
     for features, labels in batches:
         if sums is None:
-            sums = torch.zeros(classes, features.shape[1])
-        sums.index_add_(0, labels, features.detach())
+            sums = torch.zeros(classes, features.shape[1], dtype=torch.float64)
+        sums.index_add_(0, labels, features.detach().double())
         counts += torch.bincount(labels, minlength=classes)
-    return sums / counts.clamp(min=1).unsqueeze(1)
+    return (sums / counts.clamp(min=1).unsqueeze(1)).float()
 
 
 @also_right
@@ -137,3 +141,50 @@ def counts_at_the_end(batches: Batches, classes: int) -> torch.Tensor:
         all_labels.append(labels)
     counts = torch.bincount(torch.cat(all_labels), minlength=classes)
     return sums / counts.clamp(min=1).unsqueeze(1)
+
+
+@mistake(caught_by="test_no_batch_is_lost")
+def looks_at_the_first_batch(batches: Batches, classes: int) -> torch.Tensor:
+    """next() takes the first batch out of a generator, so the loop starts at the second batch."""
+    first, _ = next(iter(batches))
+    sums, counts = torch.zeros(classes, first.shape[1], dtype=torch.float64), torch.zeros(classes)
+    for features, labels in batches:
+        sums.index_add_(0, labels, features.detach().double())
+        counts += torch.bincount(labels, minlength=classes)
+    return (sums / counts.clamp(min=1).unsqueeze(1)).float()
+
+
+@mistake(caught_by="test_no_batch_is_lost")
+def counts_in_a_first_loop(batches: Batches, classes: int) -> torch.Tensor:
+    """The first loop uses up a generator, so the second loop gets no batch."""
+    counts = torch.zeros(classes, dtype=torch.int64)
+    for features, labels in batches:
+        counts += torch.bincount(labels, minlength=classes)
+        width = features.shape[1]
+    sums = torch.zeros(classes, width, dtype=torch.float64)
+    for features, labels in batches:
+        sums.index_add_(0, labels, features.detach().double())
+    return (sums / counts.clamp(min=1).unsqueeze(1)).float()
+
+
+@mistake(caught_by="test_a_long_sum_stays_accurate")
+def adds_in_float32(batches: Batches, classes: int) -> torch.Tensor:
+    """Each addition is rounded. After a million samples, the mean can be wrong by 1%."""
+    sums, counts = None, torch.zeros(classes, dtype=torch.int64)
+    for features, labels in batches:
+        if sums is None:
+            sums = torch.zeros(classes, features.shape[1])
+        sums.index_add_(0, labels, features.detach())
+        counts += torch.bincount(labels, minlength=classes)
+    return sums / counts.clamp(min=1).unsqueeze(1)
+
+
+@mistake(caught_by="test_a_list_gives_the_same_means")
+def puts_the_first_batch_back(batches: Batches, classes: int) -> torch.Tensor:
+    """next() took the first batch out of a generator. But a list still has that batch."""
+    first = next(iter(batches))
+    sums, counts = torch.zeros(classes, first[0].shape[1], dtype=torch.float64), 0
+    for features, labels in chain([first], batches):
+        sums.index_add_(0, labels, features.detach().double())
+        counts += torch.bincount(labels, minlength=classes)
+    return (sums / counts.clamp(min=1).unsqueeze(1)).float()

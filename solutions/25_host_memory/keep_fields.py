@@ -32,7 +32,8 @@ from stridewise.course import also_right, mistake
 def keep_fields(batch: dict[str, Any], names: list[str]) -> dict[str, Any]:
     """clone() copies only the elements of a tensor, and the copy is in ordinary memory.
 
-    The inner function calls itself, so it finds a tensor at any depth.
+    The inner function calls itself, so it finds a tensor at any depth. A real batch may hold other
+    things too, such as a tuple. deepcopy also copies the tensors inside those.
     """
 
     def copied(field: Any) -> Any:
@@ -42,7 +43,7 @@ def keep_fields(batch: dict[str, Any], names: list[str]) -> dict[str, Any]:
             return [copied(item) for item in field]
         if isinstance(field, dict):
             return {key: copied(item) for key, item in field.items()}
-        return field
+        return copy.deepcopy(field)
 
     return {name: copied(batch[name]) for name in names}
 
@@ -58,9 +59,11 @@ def replace_in_a_loop(batch: dict[str, Any], names: list[str]) -> dict[str, Any]
             field = container[key]
             if isinstance(field, torch.Tensor):
                 container[key] = torch.empty(field.shape, dtype=field.dtype).copy_(field)
-            elif not isinstance(field, str):
+            elif isinstance(field, list | dict):
                 container[key] = copy.copy(field)
                 unfinished.append(container[key])
+            else:
+                container[key] = copy.deepcopy(field)
     return kept
 
 

@@ -18,9 +18,11 @@ Also checked:
 - The tensors take at most the UTF-8 bytes of the strings, plus 16 bytes for each string.
 - A string may be empty, and may contain any character, including a newline or the character chr(0).
 - packed[i] does not copy the other strings, or their offsets. It keeps nothing after it returns.
+- A negative i counts from the end, as in a list, or raises an error. An i that is out of range
+  raises an error.
 
-You can assume: at least one string is not empty, and 0 <= i < len(packed). string.encode() works
-for every string (there are no lone surrogates). There is no limit on temporary memory in __init__.
+You can assume: at least one string is not empty. string.encode() works for every string (there are
+no lone surrogates). There is no limit on temporary memory in __init__.
 """
 
 import itertools
@@ -45,6 +47,7 @@ class PackedStrings:
         return len(self.offsets) - 1
 
     def __getitem__(self, i: int) -> str:
+        i = range(len(self))[i]  # counts a negative i from the end, or raises IndexError
         start, end = self.offsets[i], self.offsets[i + 1]
         return self.values[start:end].numpy().tobytes().decode()
 
@@ -83,6 +86,7 @@ class OnlyTheEnds:
         return len(self.ends)
 
     def __getitem__(self, i: int) -> str:
+        i = range(len(self))[i]
         start = int(self.ends[i - 1]) if i else 0
         return bytes(self.values[start : int(self.ends[i])].numpy()).decode()
 
@@ -199,3 +203,38 @@ class AddsUpTheLengths:
     def __getitem__(self, i: int) -> str:
         end = self.lengths.cumsum(0)[i]
         return self.values[end - self.lengths[i] : end].numpy().tobytes().decode()
+
+
+@mistake(caught_by="test_an_index_never_gives_the_wrong_string")
+class ForgetsNegativeIndices:
+    """packed[-1] goes from the last offset to the first offset, so it is an empty string."""
+
+    def __init__(self, strings: list[str]) -> None:
+        encoded = [string.encode() for string in strings]
+        self.values = torch.frombuffer(bytearray(b"".join(encoded)), dtype=torch.uint8)
+        self.offsets = torch.tensor([0, *map(len, encoded)]).cumsum(0)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, i: int) -> str:
+        start, end = self.offsets[i], self.offsets[i + 1]
+        return self.values[start:end].numpy().tobytes().decode()
+
+
+@mistake(caught_by="test_an_index_never_gives_the_wrong_string")
+class WrapsEveryIndex:
+    """No index raises IndexError, so `for string in packed` never ends."""
+
+    def __init__(self, strings: list[str]) -> None:
+        encoded = [string.encode() for string in strings]
+        self.values = torch.frombuffer(bytearray(b"".join(encoded)), dtype=torch.uint8)
+        self.offsets = torch.tensor([0, *map(len, encoded)]).cumsum(0)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, i: int) -> str:
+        i %= len(self)
+        start, end = self.offsets[i], self.offsets[i + 1]
+        return self.values[start:end].numpy().tobytes().decode()

@@ -1,8 +1,11 @@
+from math import isclose
+
 import torch
 
 from stridewise.checks import (
     SLACK,
     assert_holds_at_most,
+    assert_tensor,
     assert_type,
     assert_values,
     fail,
@@ -16,9 +19,9 @@ HINTS = [
     "remember about the earlier batches, to compute a mean at the end?",
     "Keep one tensor of sums, with shape (classes, D), and one tensor of counts, with shape "
     "(classes,). Add each batch to both tensors, and divide once, after the loop.",
-    "sums.index_add_(0, labels, features.detach()) adds each row to the row of its class. "
+    "sums.index_add_(0, labels, features.detach().double()) adds each row to the row of its class. "
     "torch.bincount(labels, minlength=classes) counts the labels. Before you divide, use "
-    "clamp(min=1) on the counts, because a class may have no samples.",
+    "clamp(min=1) on the counts, because a class may have no samples. Keep the sums in float64.",
 ]
 
 
@@ -26,13 +29,36 @@ def batch(values, labels):
     return torch.tensor(values).unsqueeze(1), torch.tensor(labels)
 
 
+def test_no_batch_is_lost(class_means):
+    """Your code does not use every batch.
+
+    A generator gives each batch only once. If you call next() to find D, or loop to count the
+    labels, a later loop does not get those batches again. Use one loop. Make the tensor of sums
+    only once, when the first batch arrives, and add every batch to that tensor.
+
+    If it raises: batches may be a generator. Then it has no len(), you cannot index it, and a
+    second loop gets no batch. Also, each batch here has only one of the 3 classes, so
+    torch.bincount needs minlength=classes.
+    """
+    # No label repeats, so the arithmetic is simple, and each row of the result shows one batch.
+    batches = [batch([4.0], [0]), batch([6.0], [1]), batch([9.0], [2])]
+    wanted = torch.tensor([[4.0], [6.0], [9.0]])
+    result = class_means(iter(batches), 3)
+    assert_tensor(result, wanted)
+    is_right = result.isclose(wanted).flatten()
+    is_missing = (result.nan_to_num(posinf=0) == 0).flatten()
+    if is_missing.any() and is_right.any() and (is_missing | is_right).all():
+        which = ("first", "second", "third")[is_missing.tolist().index(True)]
+        fail(f"A generator gave 3 batches, and the {which} batch is missing from the result")
+    if not is_right.all() and class_means(batches, 3).allclose(wanted):
+        fail("The result is right for a list of 3 batches, but wrong for a generator of them")
+
+
 def test_one_batch(class_means):
     """The means are wrong for one batch, with features [[4], [4], [9]] and labels [0, 0, 1].
 
     A label can occur several times in a batch, and each of its rows must be added. Note that
     `sums[labels] += features` adds only one row for each label. index_add_ adds all the rows.
-
-    If it raises: batches may be a generator. Then it has no len(), and you cannot index it.
     """
     result = class_means(iter([batch([4.0, 4.0, 9.0], [0, 0, 1])]), 2)
     assert_values(result, torch.tensor([[4.0], [9.0]]), close=True)
@@ -51,6 +77,19 @@ def test_every_sample_has_the_same_weight(class_means, batches):
     counts of all the batches, and divide only once.
     """
     assert_values(class_means(iter(batches), 1), torch.tensor([[4.0]]), close=True)
+
+
+def test_a_list_gives_the_same_means(class_means):
+    """The means are right for a generator, but wrong for a list of the same batches.
+
+    Each loop over a list starts again at the first batch. So if you took the first batch before
+    your loop, that batch now counts twice. Call iter(batches) once, and use only that iterator.
+
+    If it raises: batches may be a list, and next() does not accept a list. Call iter(batches) once,
+    and use only that iterator.
+    """
+    batches = [batch([1.0, 2.0, 3.0], [0, 0, 0]), batch([10.0], [0])]
+    assert_values(class_means(batches, 1), torch.tensor([[4.0]]), close=True)
 
 
 def test_a_class_with_no_samples(class_means):
@@ -126,6 +165,18 @@ def test_no_graph_keeps_the_batches(class_means, prepare):
     requires_grad. Use features.detach().
     """
     assert_streams(class_means, prepare=prepare)
+
+
+def test_a_long_sum_stays_accurate(class_means):
+    """The means are right for a few thousand samples, but not for a large dataset.
+
+    float32 keeps about 7 digits. When a sum is large, each addition loses digits of the new sample,
+    and these errors add up. Keep the sums in float64, and convert only the result to float32.
+    """
+    one_batch = torch.full((4096, 1), 0.1), torch.zeros(4096).long()
+    mean = class_means(iter([one_batch] * 64), 1).item()
+    if not isclose(mean, 0.1, rel_tol=1e-3):
+        fail(f"The mean of 262,144 samples that are all 0.1 is {mean:.5f}")
 
 
 def without_grad(class_means, batches, classes):

@@ -5,6 +5,7 @@ import torch
 
 from stridewise.checks import (
     SLACK,
+    Table,
     assert_allocates_at_most,
     assert_holds_at_most,
     assert_type,
@@ -12,6 +13,7 @@ from stridewise.checks import (
     for_each,
     generator,
     nothing_else_changes,
+    size,
 )
 
 HINTS = [
@@ -28,18 +30,32 @@ COUNT = 4000
 class Sent(pickle.Pickler):
     """What spawn would send to a worker: the tensors are shared, and the rest is copied."""
 
-    def __init__(self, packed):
+    def __init__(self, state):
         file = io.BytesIO()
         super().__init__(file)
         self.tensors = {}
-        self.dump(packed.__getstate__())
+        self.dump(state)
         self.copied_bytes = file.tell()
+        storages = {x.untyped_storage() for x in self.tensors.values()}
+        self.shared_bytes = sum(storage.nbytes() for storage in storages)
 
     def persistent_id(self, thing):
         if not isinstance(thing, torch.Tensor):
             return None
         self.tensors[id(thing)] = thing
         return 0
+
+
+def contents(packed):
+    """What each attribute keeps alive, for a verdict."""
+    state = packed.__getstate__()
+    rows = []
+    for name, value in state.items() if isinstance(state, dict) else [("(all of them)", state)]:
+        sent = Sent(value)
+        rows.append(
+            [name, f"{len(sent.tensors):,}", size(sent.shared_bytes), size(sent.copied_bytes)]
+        )
+    return Table(rows, ["attribute", "tensors", "in tensors", "outside tensors"])
 
 
 def assert_strings(packed, strings):
@@ -130,9 +146,10 @@ def test_there_are_few_tensors(packed_strings, strings):
     If it raises: spawn sends your object to a worker with pickle. So every attribute must be
     something that pickle can store.
     """
-    count = len(Sent(packed_strings(strings)).tensors)
+    packed = packed_strings(strings)
+    count = len(Sent(packed.__getstate__()).tensors)
     if count > 4:
-        fail(f"the object holds {count:,} tensors, and the limit is 4")
+        fail(f"the object holds {count:,} tensors, and the limit is 4", contents(packed))
 
 
 @for_each(file_names)
@@ -142,9 +159,10 @@ def test_the_data_is_in_tensors(packed_strings, strings):
     With spawn, each worker gets its own copy of every list, str, bytes object and NumPy array. Only
     tensors are shared. Store both the text and the offsets in tensors, and do not keep the list.
     """
-    copied = Sent(packed_strings(strings)).copied_bytes
+    packed = packed_strings(strings)
+    copied = Sent(packed.__getstate__()).copied_bytes
     if copied > 3 * 1024:
-        fail(f"spawn would copy about {copied // 1024} KiB to each worker")
+        fail(f"spawn would copy about {size(copied)} to each worker", contents(packed))
 
 
 @for_each(long_and_short)
@@ -155,11 +173,11 @@ def test_the_tensors_are_small(packed_strings, strings):
     Do not pad the strings to the same length. Use offsets instead. One offset for each string is
     enough.
     """
-    storages = {it.untyped_storage() for it in Sent(packed_strings(strings)).tensors.values()}
-    held = sum(storage.nbytes() for storage in storages)
+    packed = packed_strings(strings)
+    held = Sent(packed.__getstate__()).shared_bytes
     limit = sum(len(string.encode()) for string in strings) + 16 * len(strings) + SLACK
     if held > limit:
-        fail(f"the tensors take {held // 1024:,} KiB, and the limit is {limit // 1024} KiB")
+        fail(f"the tensors take {size(held)}, and the limit is {size(limit)}", contents(packed))
 
 
 @for_each(long_and_short)
@@ -185,6 +203,26 @@ def test_a_read_keeps_nothing(packed_strings):
     with assert_holds_at_most(2 * SLACK):
         for i in range(100):
             packed[i]
+
+
+def test_an_index_never_gives_the_wrong_string(packed_strings):
+    """An index that is negative, or out of range, gives a wrong string and no error.
+
+    There is one more offset than there are strings, so offsets[-1] is not the start of the last
+    string. Also, `for string in packed` stops only at an IndexError. `range(len(self))[i]` converts
+    a negative i, and raises IndexError if i is out of range.
+    """
+    strings = ["cat.jpg", "a.png", "horse.jpg"]
+    packed = packed_strings(strings)
+    for i in (-1, -2, -3, 3, 4, -4, -5):
+        try:
+            got = packed[i]
+        except Exception:  # any error is safe, because the caller gets no wrong string
+            continue
+        if not -len(strings) <= i < len(strings):
+            fail(f"For the strings {strings}, packed[{i}] is {got!r}, and should raise an error")
+        if got != strings[i]:
+            fail(f"For the strings {strings}, packed[{i}] is {got!r}, and should be {strings[i]!r}")
 
 
 def read_all(packed_strings, strings, order):
