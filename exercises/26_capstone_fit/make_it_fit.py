@@ -38,7 +38,8 @@ You may change any code. These names and this behaviour must stay, for any Confi
 - load_model(config, weights) returns the whole model, in float32, on the GPU. Its parameters keep
   their names, and the same parameters stay frozen.
 - fine_tune(model, batches) takes one optimizer step for each batch, and yields a Record after each
-  step. Every sequence and every token of the batch counts in that step.
+  step. Every sequence and every token of the batch counts in that step. The caller may call
+  fine_tune again on the same model, and each call starts with a new optimizer.
 - evaluate(model, inputs, targets) returns the mean loss as a float, for any number of sequences.
   The caller may call it between two steps.
 - The Records, the results of evaluate and the final weights stay the same as they are now. Only

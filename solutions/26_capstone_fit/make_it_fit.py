@@ -38,7 +38,8 @@ You may change any code. These names and this behaviour must stay, for any Confi
 - load_model(config, weights) returns the whole model, in float32, on the GPU. Its parameters keep
   their names, and the same parameters stay frozen.
 - fine_tune(model, batches) takes one optimizer step for each batch, and yields a Record after each
-  step. Every sequence and every token of the batch counts in that step.
+  step. Every sequence and every token of the batch counts in that step. The caller may call
+  fine_tune again on the same model, and each call starts with a new optimizer.
 - evaluate(model, inputs, targets) returns the mean loss as a float, for any number of sequences.
   The caller may call it between two steps.
 - The Records, the results of evaluate and the final weights stay the same as they are now. Only
@@ -236,7 +237,8 @@ def records_a_view() -> dict[str, str]:
 def micro_batches_and_a_chunked_loss() -> dict[str, str]:
     """Micro-batches of one sequence take the place of checkpointing, so no block runs twice. Each
     micro-batch divides its loss by the count of the whole batch. The model is built on the meta
-    device, so no time is spent on random weights.
+    device, so no time is spent on random weights. This answer gives the same results only because
+    the model has no dropout, no batch normalization and no tied weights.
     """
     return {
         "checkpoint(block, x, use_reentrant=False) if self.training else block(x)": "block(x)",
@@ -265,7 +267,8 @@ def micro_batches_and_a_chunked_loss() -> dict[str, str]:
 @also_right
 def micro_batches_and_checkpointing() -> dict[str, str]:
     """Micro-batches of one sequence take the place of the chunked loss. The row of the gradient is
-    copied to the CPU, and evaluate uses inference_mode.
+    copied to the CPU, and evaluate uses inference_mode. Micro-batches give the same results only
+    because the model has no dropout and no batch normalization.
     """
     return {
         """chunks = zip(hidden.split(512), targets.split(512), strict=True)
@@ -281,7 +284,7 @@ def micro_batches_and_checkpointing() -> dict[str, str]:
         total += loss.item()
     return total
 """,
-        "grad[0].clone()": "grad[0].cpu()",
+        "grad[0].clone()": 'grad[0].to("cpu", copy=True)',
         "@torch.no_grad()": "@torch.inference_mode()",
     }
 
@@ -470,3 +473,29 @@ def averages_the_means() -> dict[str, str]:
 def an_optimizer_with_no_state() -> dict[str, str]:
     """SGD keeps no state, so it needs less memory than AdamW. But it gives different weights."""
     return {"AdamW(trained, lr=1e-3, eps=1e-6)": "SGD(trained, lr=1e-3)"}
+
+
+@mistake(caught_by="test_a_training_step_fits")
+def stays_in_eval_mode() -> dict[str, str]:
+    """The blocks are checkpointed only in training mode. evaluate switches that mode off, so the
+    next step keeps all its activations.
+    """
+    return {
+        """    for inputs, targets in batches:
+        model.train()
+""": """    model.train()
+    for inputs, targets in batches:
+"""
+    }
+
+
+@mistake(caught_by="test_a_second_call_starts_again")
+def keeps_the_optimizer() -> dict[str, str]:
+    """The second call allocates no new state, but it continues with the old averages of AdamW."""
+    return {
+        "    optimizer = torch.optim.AdamW(trained, lr=1e-3, eps=1e-6)\n": """\
+    if not hasattr(model, "optimizer"):
+        model.optimizer = torch.optim.AdamW(trained, lr=1e-3, eps=1e-6)
+    optimizer = model.optimizer
+"""
+    }

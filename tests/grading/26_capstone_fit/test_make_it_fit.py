@@ -199,7 +199,7 @@ def test_the_work_stays_on_the_gpu(program, run):
     if found.peak_bytes > CPU:
         raise EvidenceError(
             f"The new tensors on the CPU took {size(found.peak_bytes)}, and the budget is "
-            f"{size(CPU)}. These lines allocated them:",
+            f"{size(CPU)}. This is what was alive at the peak:",
             lines_table(found.at_peak, ""),
         )
 
@@ -256,6 +256,22 @@ def test_the_results_are_the_same(program, blocks, lengths, steps):
             fail(f"{name.capitalize()} is {found[name]:.6g}, and should be {wanted:.6g}")
 
 
+def test_a_second_call_starts_again(program):
+    """One call of fine_tune is right, but a second call on the same model gives other weights.
+
+    Something from the first call is still in use: a hook, an optimizer or a gradient. If you
+    register hooks, remove them when fine_tune ends.
+    """
+    with simulate_cuda():
+        used = load(program, TINY, random_weights(TINY))
+        list(program.fine_tune(used, [batch_of([3], 1)]))
+        fresh = load(program, TINY, {name: x.cpu() for name, x in used.state_dict().items()})
+        for model in (used, fresh):
+            list(program.fine_tune(model, [batch_of([3], 2)]))
+        for name, wanted in fresh.state_dict().items():
+            assert_values(used.state_dict()[name].cpu(), wanted.cpu(), name, close=True)
+
+
 @symptom
 def test_loading_fits(program):
     """load_model needs more memory than the GPU has.
@@ -275,13 +291,16 @@ def test_a_training_step_fits(program):
     The parameters and the optimizer's state must stay. Which of the other rows come from the
     blocks, and which come from the loss? The logits of a whole batch take 1 GiB, and backward makes
     temporaries of the same size as the logits. If a remedy lowered the peak, but not enough, keep
-    that remedy and add a second remedy.
+    that remedy and add a second remedy. This check calls evaluate between two steps, so a remedy
+    must still work after evaluate has called model.eval().
     """
     with simulate_cuda(values=False):
         model = load(program, FULL)
         # The second step is the first one that begins with the optimizer's state.
         with assert_fits_in(GPU, model, device="cuda"):
-            list(program.fine_tune(model, [full_batch(), full_batch()]))
+            for step, _ in enumerate(program.fine_tune(model, [full_batch(), full_batch()])):
+                if step == 0:
+                    program.evaluate(model, *batch_of([2]))  # too short to raise the peak
 
 
 def validation_sets():
@@ -340,7 +359,12 @@ def test_memory_does_not_grow(program):
                 found.step()
     if (growth := (allocated[-1] - allocated[1]) // 2) > GROWTH:
         sentence = f"A step left {size(growth)} more on the GPU, and the budget is {size(GROWTH)}."
-        raise EvidenceError(sentence, *about_growth(found.findings))
+        raise EvidenceError(
+            sentence,
+            *about_growth(found.findings),
+            "This is what was alive at the peak:",
+            lines_table(found.at_peak, "(it existed before your code ran)"),
+        )
 
 
 def plain_run(program):
