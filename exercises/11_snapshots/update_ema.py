@@ -16,6 +16,7 @@ Also checked:
 - An entry that is not floating-point, such as a count of batches, gets the model's value.
 - ema keeps the same tensor objects, and none of them requires grad afterwards.
 - Entries of ema may be separate slices of one storage.
+- An entry may hold -inf, as an attention mask does. decay is then not 0 or 1.
 - ema and the model may have different ties, and their keys may be in a different order.
 
 You can assume: ema has the keys, shapes and dtypes of model.state_dict(). Its entries may be
@@ -31,6 +32,6 @@ import torch
 def update_ema(ema: dict[str, torch.Tensor], model: torch.nn.Module, decay: float) -> None:
     for key, new in model.state_dict().items():
         if new.is_floating_point():
-            ema[key].lerp_(new, 1 - decay)
+            ema[key].mul_(decay).add_(new, alpha=1 - decay)
         else:
             ema[key].copy_(new)

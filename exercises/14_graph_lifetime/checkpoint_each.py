@@ -19,6 +19,7 @@ Also checked:
 - The gradients are the same as without checkpointing, even if x needs no gradient.
 - A block may use dropout. With the same seed, it drops the same elements as in an ordinary call.
 - A block may be frozen, or in eval mode. The same block may be in the list more than once.
+- If the caller overwrites x before backward, backward raises an error or uses the old values.
 
 You can assume: there is at least one block, and the blocks have no buffers. x is a float tensor.
 """

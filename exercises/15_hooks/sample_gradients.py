@@ -23,6 +23,7 @@ Also checked:
 - After a backward with neither flag set, your class no longer keeps the input alive.
 - A forward pass under no_grad keeps no input alive, and does not affect the next backward.
 - The forward pass does not copy the input.
+- If the caller drops the layer and your object, the layer is freed, even if no backward has run.
 
 You can assume: a forward pass calls the layer once, on an input of shape (batch, in) that requires
 grad. Nothing overwrites the layer's input or output. The loss comes from the latest forward pass
@@ -46,7 +47,7 @@ class SampleGradients:
         layer.register_full_backward_hook(self._after_backward)
 
     def _after_forward(self, layer: nn.Module, args: tuple, output: torch.Tensor) -> None:
-        self.input = args[0]
+        self.input = args[0].detach()
 
     def _after_backward(self, layer: nn.Module, grad_input: tuple, grad_output: tuple) -> None:
         self.result = shares(grad_output[0], self.input)

@@ -18,7 +18,7 @@ Also checked:
 - Before `batches` has ended, the CPU must not wait, print a tensor or sleep.
 - After the loop, the CPU may wait. But the number of waits must not grow with the number of
   batches.
-- You can loop over `batches` only once.
+- You can loop over `batches` only once. The logits of all the batches do not fit on the GPU.
 
 You can assume: there is at least one batch. logits has shape (N, classes). labels is int64, with
 shape (N,). N may differ between batches. Each label is -100 or the index of a class. Each row of

@@ -20,11 +20,11 @@ Also checked:
 - While a layer runs, the copy of the next weight must be able to run too.
 - The caller's stream is not always the default stream. It may still be computing x.
 - `stream` may be busy with earlier work.
+- The layers of an earlier call, on the caller's stream, may still be reading the slots.
 - If x requires a gradient, every output must pass a gradient back to x.
 
-You can assume: there is at least one weight, and one slot for each weight. No other work uses the
-slots. The caller keeps the slots and the weights alive, and does not change them. `layer` returns a
-new tensor.
+You can assume: there is at least one weight, and one slot for each weight. The caller keeps the
+slots and the weights alive, and does not change them. `layer` returns a new tensor.
 """
 
 from collections.abc import Callable
@@ -41,6 +41,7 @@ def layer_outputs(
     slots: list[torch.Tensor],
     stream: torch.cuda.Stream,
 ) -> list[torch.Tensor]:
+    stream.wait_stream(torch.cuda.current_stream())  # an earlier call may still read the slots
     outputs = []
     for weight, slot in zip(weights, slots, strict=True):
         with torch.cuda.stream(stream):

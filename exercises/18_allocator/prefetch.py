@@ -29,8 +29,18 @@ batch again, but it may free the batch.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import torch
+
+
+@cache
+def side_stream(device: int) -> torch.cuda.Stream:
+    """Return the same stream in every epoch, so that the epochs use the same memory pool.
+
+    Call it as side_stream(torch.cuda.current_device()).
+    """
+    return torch.cuda.Stream(device)
 
 
 def prefetch(batches: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:

@@ -161,7 +161,7 @@ class Trainer:
         with torch.no_grad():
             for average, live in zip(_weights(self.ema), _weights(self.model), strict=True):
                 if average.is_floating_point():
-                    average.lerp_(live, 1 - self.decay)
+                    average.mul_(self.decay).add_(live, alpha=1 - self.decay)
                 else:
                     average.copy_(live)
 

@@ -24,10 +24,13 @@ from stridewise.course import also_right, mistake
 
 
 def cell_of(x: torch.Tensor, index: tuple[int, ...]) -> int:
-    """Start at the offset. Then, for each dimension, add the index times the stride."""
+    """Start at the offset. Then, for each dimension, add the index times the stride.
+
+    A negative index counts from the end, so it must be converted first.
+    """
     cell = x.storage_offset()
-    for i, stride in zip(index, x.stride(), strict=True):
-        cell += i * stride
+    for i, size, stride in zip(index, x.shape, x.stride(), strict=True):
+        cell += (i + size if i < 0 else i) * stride
     return cell
 
 

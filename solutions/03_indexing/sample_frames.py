@@ -32,10 +32,10 @@ def sample_frames(clip: torch.Tensor, start: int, step: int) -> torch.Tensor:
 @also_right
 def with_strides(clip: torch.Tensor, start: int, step: int) -> torch.Tensor:
     """This computes by hand the same shape, strides and offset that a slice would have."""
-    count = len(range(start, len(clip), step))
+    frames = range(len(clip))[start::step]
     stride, *others = clip.stride()
-    offset = clip.storage_offset() + start * stride
-    return clip.as_strided((count, *clip.shape[1:]), (stride * step, *others), offset)
+    offset = clip.storage_offset() + frames.start * stride
+    return clip.as_strided((len(frames), *clip.shape[1:]), (stride * step, *others), offset)
 
 
 @mistake(caught_by="test_the_frames_are_those_of_the_clip")

@@ -129,3 +129,19 @@ def refill_the_first_frame(read: Callable[[], torch.Tensor], n: int) -> torch.Te
     for i in range(1, n):
         frames[i] = first.copy_(read())
     return frames
+
+
+@mistake(caught_by="test_a_later_call_leaves_an_earlier_recording_alone")
+def reuse_the_result(
+    read: Callable[[], torch.Tensor],
+    n: int,
+    results: dict = {},  # noqa: B006
+) -> torch.Tensor:
+    """All the recordings of one size use the same memory, so each call overwrites the last one."""
+    first = read()
+    if (key := (n, first.shape, first.dtype)) not in results:
+        results[key] = first.new_empty((n, *first.shape))
+    results[key][0] = first
+    for i in range(1, n):
+        results[key][i] = read()
+    return results[key]

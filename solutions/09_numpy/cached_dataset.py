@@ -16,13 +16,14 @@ change.
 
 Also checked:
 - len(dataset) is N. Every read, dataset[i], starts from the values in the two arrays.
+- dataset[-1] is the last sample, as in a list.
 - The transform may return its arguments, or views of them. The caller may write to the result.
 - A result shares no memory with the arrays, or with the result of another read.
 - The constructor copies neither array, because there is no memory for a second cache.
 - Apart from what the transform allocates, a read allocates at most the size of one sample.
 
 You can assume: both arrays are float32, and all their strides are positive. images has shape
-(N, H, W), and boxes has shape (N, K, 4). 0 <= i < N.
+(N, H, W), and boxes has shape (N, K, 4). -N <= i < N.
 """
 
 from collections.abc import Callable
@@ -188,6 +189,21 @@ class CopiesBeforeIndexing:
 
     def __getitem__(self, i: int) -> Pair:
         return self.transform(torch.tensor(self.images)[i], torch.tensor(self.boxes)[i])
+
+
+@mistake(caught_by="test_a_negative_index_counts_from_the_end")
+class SlicesOneSample:
+    """For i = -1, the slice is -1:0, which is empty."""
+
+    def __init__(self, images: np.ndarray, boxes: np.ndarray, transform: Callable) -> None:
+        self.images, self.boxes, self.transform = images, boxes, transform
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, i: int) -> Pair:
+        image, boxes = torch.tensor(self.images[i : i + 1]), torch.tensor(self.boxes[i : i + 1])
+        return self.transform(image.squeeze(0), boxes.squeeze(0))
 
 
 @mistake(caught_by="inputs")

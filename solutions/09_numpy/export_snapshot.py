@@ -96,3 +96,12 @@ def widens_what_requires_grad(x: torch.Tensor) -> np.ndarray:
     """
     dtype = torch.float32 if x.requires_grad or x.dtype == torch.bfloat16 else x.dtype
     return x.detach().to(dtype, copy=True).numpy()
+
+
+@mistake(caught_by="test_a_later_call_leaves_an_earlier_array_alone")
+def reuses_a_buffer(x: torch.Tensor, buffers: dict = {}) -> np.ndarray:  # noqa: B006
+    """All the arrays of one shape and dtype use the same buffer, so they show the latest values."""
+    dtype = torch.float32 if x.dtype == torch.bfloat16 else x.dtype
+    if (x.shape, dtype) not in buffers:
+        buffers[x.shape, dtype] = torch.empty(x.shape, dtype=dtype)
+    return buffers[x.shape, dtype].copy_(x.detach()).numpy()

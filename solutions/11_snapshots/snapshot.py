@@ -138,3 +138,18 @@ def in_eval_mode(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     dropout, and batch norm no longer updates its statistics.
     """
     return copy.deepcopy(model.eval().state_dict())
+
+
+@mistake(caught_by="test_a_later_snapshot_leaves_an_earlier_one_alone")
+def reuse_the_last_snapshot(
+    model: torch.nn.Module,
+    kept: dict = {},  # noqa: B006
+) -> dict[str, torch.Tensor]:
+    """This allocates only one snapshot for each model. So each call overwrites the last result."""
+    if model not in kept:
+        kept[model] = copy.deepcopy(model.state_dict())
+    else:
+        for key, x in model.state_dict().items():
+            if 0 not in x.stride():
+                kept[model][key].copy_(x)
+    return kept[model]

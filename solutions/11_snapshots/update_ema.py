@@ -16,6 +16,7 @@ Also checked:
 - An entry that is not floating-point, such as a count of batches, gets the model's value.
 - ema keeps the same tensor objects, and none of them requires grad afterwards.
 - Entries of ema may be separate slices of one storage.
+- An entry may hold -inf, as an attention mask does. decay is then not 0 or 1.
 - ema and the model may have different ties, and their keys may be in a different order.
 
 You can assume: ema has the keys, shapes and dtypes of model.state_dict(). Its entries may be
@@ -41,7 +42,7 @@ def update_ema(ema: dict[str, torch.Tensor], model: torch.nn.Module, decay: floa
             continue
         done.add(average.data_ptr())
         if average.is_floating_point():
-            average.lerp_(new, 1 - decay)
+            average.mul_(decay).add_(new, alpha=1 - decay)
         else:
             average.copy_(new)
 
@@ -66,7 +67,7 @@ def once_for_each_key(ema: dict[str, torch.Tensor], model: torch.nn.Module, deca
     """A tied weight has two keys, so this loop updates its cells twice."""
     for key, new in model.state_dict().items():
         if new.is_floating_point():
-            ema[key].lerp_(new, 1 - decay)
+            ema[key].mul_(decay).add_(new, alpha=1 - decay)
         else:
             ema[key].copy_(new)
 
@@ -146,6 +147,17 @@ def recorded(ema: dict[str, torch.Tensor], model: torch.nn.Module, decay: float)
         ema[key].copy_(ema[key].lerp(new, 1 - decay) if new.is_floating_point() else new)
 
 
+@mistake(caught_by="test_a_mask_stays_a_mask")
+def with_lerp(ema: dict[str, torch.Tensor], model: torch.nn.Module, decay: float) -> None:
+    """lerp subtracts the average from the model's value. If both are -inf, as in an attention mask,
+    the result is NaN.
+    """
+    state = model.state_dict()
+    for key in {average.data_ptr(): key for key, average in ema.items()}.values():
+        new = state[key]
+        ema[key].copy_(ema[key].lerp(new, 1 - decay) if new.is_floating_point() else new)
+
+
 @mistake(caught_by="inputs")
 def pairs_by_position(ema: dict[str, torch.Tensor], model: torch.nn.Module, decay: float) -> None:
     """zip pairs the entries by position. If ema has its keys in another order, an average is
@@ -153,4 +165,4 @@ def pairs_by_position(ema: dict[str, torch.Tensor], model: torch.nn.Module, deca
     """
     pairs = zip(ema.values(), model.state_dict().values(), strict=True)
     for average, new in {pair[0].data_ptr(): pair for pair in pairs}.values():
-        average.copy_(average.lerp(new, 1 - decay) if new.is_floating_point() else new)
+        average.copy_(decay * average + (1 - decay) * new if new.is_floating_point() else new)

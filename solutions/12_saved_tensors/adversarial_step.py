@@ -51,7 +51,7 @@ def adversarial_step(
     g_opt.zero_grad()
     c_opt.zero_grad()
     c_loss.backward()
-    g_loss.backward(inputs=list(generator.parameters()))
+    g_loss.backward(inputs=[p for p in generator.parameters() if p.requires_grad])
     c_opt.step()
     g_opt.step()
 
@@ -90,15 +90,19 @@ def freeze_the_critic(
     real: Tensor,
 ) -> None:
     """While the critic is frozen, the gradient flows through the critic to `fake`, but nothing is
-    added to the critic's .grad.
+    added to the critic's .grad. A parameter that was frozen before the call stays frozen.
     """
     fake = generator(noise)
     g_opt.zero_grad()
     c_opt.zero_grad()
     (critic(fake.detach()).mean() - critic(real).mean()).backward()
+    trained = [p for p in critic.parameters() if p.requires_grad]
     critic.requires_grad_(False)
-    (-critic(fake).mean()).backward()
-    critic.requires_grad_(True)
+    try:
+        (-critic(fake).mean()).backward()
+    finally:
+        for p in trained:
+            p.requires_grad_(True)
     c_opt.step()
     g_opt.step()
 

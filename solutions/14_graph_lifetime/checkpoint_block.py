@@ -38,40 +38,52 @@ from stridewise.course import also_right, mistake
 def checkpoint_block(block: nn.Module, x: torch.Tensor) -> torch.Tensor:
     """Only the first run uses the real buffers. In a later run, functional_call replaces the
     buffers with clones, so the real buffers are updated only once.
+
+    The clones have the values from before the first run, because a layer such as spectral
+    normalization computes its result from them. The cost is one copy of the buffers until backward.
+    named_modules() and tie_weights=False make this safe for a block that has the same layer twice.
     """
     has_run = False
+    before = {
+        name: buffer.clone()
+        for prefix, layer in block.named_modules()
+        for name, buffer in layer.named_buffers(prefix, recurse=False)
+    }
 
     def run(x: torch.Tensor) -> torch.Tensor:
         nonlocal has_run
-        spares = {name: buffer.clone() for name, buffer in block.named_buffers() if has_run}
+        spares = {name: values.clone() for name, values in before.items() if has_run}
         has_run = True
-        return functional_call(block, spares, (x,))
+        return functional_call(block, spares, (x,), tie_weights=False)
 
     return checkpoint(run, x, use_reentrant=False)
 
 
 @also_right
-def undo_the_rerun(block: nn.Module, x: torch.Tensor) -> torch.Tensor:
-    """After a later run, this writes the old values back into the buffers. The `finally` clause
-    runs even if PyTorch stops that run early.
-
-    This has one limit that spare buffers do not have. Writing the values back increases the version
-    counter of each buffer. So backward can raise an error if an ordinary call of the same block has
-    saved a buffer.
+def swap_the_buffers(block: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """This does the work of functional_call by hand. For a later run, it gives each layer clones of
+    the earlier values. The `finally` clause puts the real buffers back, even if PyTorch stops that
+    run early.
     """
     has_run = False
+    buffers = [
+        (layer, name, buffer, buffer.clone())
+        for layer in block.modules()
+        for name, buffer in layer.named_buffers(recurse=False)
+    ]
 
     def run(x: torch.Tensor) -> torch.Tensor:
         nonlocal has_run
         if not has_run:
             has_run = True
             return block(x)
-        before = [buffer.clone() for buffer in block.buffers()]
         try:
+            for layer, name, _, before in buffers:
+                setattr(layer, name, before.clone())
             return block(x)
         finally:
-            for buffer, values in zip(block.buffers(), before, strict=True):
-                buffer.copy_(values)
+            for layer, name, buffer, _ in buffers:
+                setattr(layer, name, buffer)
 
     return checkpoint(run, x, use_reentrant=False)
 
@@ -172,6 +184,21 @@ def contiguous_in_both_runs(block: nn.Module, x: torch.Tensor) -> torch.Tensor:
         return functional_call(block, spares, (x,))
 
     return checkpoint(run, x.contiguous(), use_reentrant=False)
+
+
+@mistake(caught_by="test_each_call_keeps_its_own_block")
+def remembers_the_latest_block(block: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """All calls share one global variable. In backward, every second run uses the latest block."""
+    global latest
+    latest, has_run = block, False
+
+    def run(x: torch.Tensor) -> torch.Tensor:
+        nonlocal has_run
+        spares = {name: buffer.clone() for name, buffer in latest.named_buffers() if has_run}
+        has_run = True
+        return functional_call(latest, spares, (x,))
+
+    return checkpoint(run, x, use_reentrant=False)
 
 
 @mistake(caught_by="inputs")

@@ -19,6 +19,7 @@ Also checked:
 - The gradients are the same as without checkpointing, even if x needs no gradient.
 - A block may use dropout. With the same seed, it drops the same elements as in an ordinary call.
 - A block may be frozen, or in eval mode. The same block may be in the list more than once.
+- If the caller overwrites x before backward, backward raises an error or uses the old values.
 
 You can assume: there is at least one block, and the blocks have no buffers. x is a float tensor.
 """
@@ -43,10 +44,14 @@ def checkpoint_each(blocks: list[nn.Module], x: torch.Tensor) -> torch.Tensor:
 
 
 @also_right
-def bind_the_input(blocks: list[nn.Module], x: torch.Tensor) -> torch.Tensor:
-    """partial stores the block and its input now, so the second run uses the same two objects."""
+def one_function_for_all(blocks: list[nn.Module], x: torch.Tensor) -> torch.Tensor:
+    """checkpoint stores its arguments now, so the second run gets the same block and input."""
+
+    def run(block: nn.Module, x: torch.Tensor) -> torch.Tensor:
+        return block(x)
+
     for block in blocks:
-        x = checkpoint(partial(block, x), use_reentrant=False)
+        x = checkpoint(run, block, x, use_reentrant=False)
     return x
 
 
@@ -87,6 +92,26 @@ def new_random_numbers(blocks: list[nn.Module], x: torch.Tensor) -> torch.Tensor
     """
     for block in blocks:
         x = checkpoint(block, x, use_reentrant=False, preserve_rng_state=False)
+    return x
+
+
+@mistake(caught_by="test_the_input_is_an_argument_of_checkpoint")
+def bind_the_input(blocks: list[nn.Module], x: torch.Tensor) -> torch.Tensor:
+    """partial hides x from checkpoint. So checkpoint does not notice a later write to x, and it
+    does not know that it must repeat the random numbers of the GPU that x is on.
+    """
+    for block in blocks:
+        x = checkpoint(partial(block, x), use_reentrant=False)
+    return x
+
+
+@mistake(caught_by="test_each_call_keeps_its_own_blocks")
+def remembers_the_latest_list(blocks: list[nn.Module], x: torch.Tensor) -> torch.Tensor:
+    """All calls share one global variable. In backward, every second run uses the latest list."""
+    global latest
+    latest = blocks
+    for k in range(len(blocks)):
+        x = checkpoint(lambda k, x: latest[k](x), k, x, use_reentrant=False)
     return x
 
 

@@ -32,9 +32,17 @@ from stridewise.course import also_right, mistake
 
 
 def spare_buffers(block: nn.Module, x: torch.Tensor) -> torch.Tensor:
-    """For this one call, the block uses clones of its buffers. So it writes only to the clones."""
-    spares = {name: buffer.clone() for name, buffer in block.named_buffers()}
-    return functional_call(block, spares, (x,))
+    """For this one call, the block uses clones of its buffers. So it writes only to the clones.
+
+    If a block has the same layer twice, functional_call would leave the clones in that layer.
+    named_modules() and tie_weights=False prevent that: each layer's buffers are replaced once.
+    """
+    spares = {
+        name: buffer.clone()
+        for prefix, layer in block.named_modules()
+        for name, buffer in layer.named_buffers(prefix, recurse=False)
+    }
+    return functional_call(block, spares, (x,), tie_weights=False)
 
 
 @also_right

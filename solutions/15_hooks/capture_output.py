@@ -141,6 +141,19 @@ def left_in_eval_mode(model: nn.Module, layer: nn.Module, x: torch.Tensor) -> to
     return seen[0]
 
 
+@mistake(caught_by="test_only_the_caller_keeps_the_result")
+def one_list_for_all_calls(
+    model: nn.Module,
+    layer: nn.Module,
+    x: torch.Tensor,
+    seen: list = [],  # noqa: B006
+) -> torch.Tensor:
+    """Python makes a default argument only once. So the list keeps the result of every call."""
+    with layer.register_forward_hook(lambda _, args, out: seen.append(out.detach().clone())):
+        model(x)
+    return seen[-1]
+
+
 @mistake(caught_by="inputs")
 def runs_in_eval_mode(model: nn.Module, layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
     """Some layers, such as dropout, compute other values in eval mode. So this is not the output

@@ -130,3 +130,23 @@ def removed_on_success(model: nn.Module, layer: nn.Module, x: torch.Tensor) -> t
     score = model(x)
     handle.remove()
     return torch.autograd.grad(score, outputs)[0]
+
+
+@mistake(caught_by="test_the_output_is_freed")
+def one_list_for_all_calls(
+    model: nn.Module,
+    layer: nn.Module,
+    x: torch.Tensor,
+    outputs: list = [],  # noqa: B006
+) -> torch.Tensor:
+    """Python makes a default argument only once. So the list keeps the output of every call, and
+    the graph of that output.
+    """
+
+    def keep(module: nn.Module, args: tuple, output: torch.Tensor) -> torch.Tensor:
+        outputs.append(output)
+        return output.clone()
+
+    with layer.register_forward_hook(keep):
+        score = model(x)
+    return torch.autograd.grad(score, outputs[-1])[0]

@@ -26,11 +26,15 @@ from stridewise.course import also_right, mistake
 
 
 def remember_input(layer: nn.Module, kept: dict[str, torch.Tensor]) -> None:
-    """The hook checks grad mode in every forward pass. Storing the tensor does not copy it."""
+    """The hook checks grad mode in every forward pass. detach() does not copy the input.
+
+    Without detach(), `kept` would hold the graph. If the layer also has a full backward hook, that
+    graph holds the layer. This is a reference cycle that the garbage collector cannot free.
+    """
 
     def hook(module: nn.Module, args: tuple, output: torch.Tensor) -> None:
         if torch.is_grad_enabled():
-            kept["input"] = args[0]
+            kept["input"] = args[0].detach()
 
     layer.register_forward_hook(hook)
 

@@ -23,6 +23,7 @@ Also checked:
 - After a backward with neither flag set, your class no longer keeps the input alive.
 - A forward pass under no_grad keeps no input alive, and does not affect the next backward.
 - The forward pass does not copy the input.
+- If the caller drops the layer and your object, the layer is freed, even if no backward has run.
 
 You can assume: a forward pass calls the layer once, on an input of shape (batch, in) that requires
 grad. Nothing overwrites the layer's input or output. The loss comes from the latest forward pass
@@ -46,6 +47,9 @@ def shares(grad_output: torch.Tensor, layer_input: torch.Tensor) -> torch.Tensor
 class SampleGradients:
     """The backward method gets the flags from its caller, so that method decides when to free the
     input. The hooks do not need to know the flags. The forward hook ignores a pass under no_grad.
+
+    The input is detached, because its graph holds the layer, and the layer's hooks hold this
+    object. The garbage collector cannot free that reference cycle.
     """
 
     def __init__(self, layer: nn.Linear) -> None:
@@ -55,7 +59,7 @@ class SampleGradients:
 
     def _after_forward(self, layer: nn.Module, args: tuple, output: torch.Tensor) -> None:
         if torch.is_grad_enabled():
-            self.input = args[0]
+            self.input = args[0].detach()
 
     def _after_backward(self, layer: nn.Module, grad_input: tuple, grad_output: tuple) -> None:
         self.result = shares(grad_output[0], self.input)
@@ -68,7 +72,8 @@ class SampleGradients:
         loss.backward(retain_graph=retain_graph, create_graph=create_graph)
         if not retain_graph:
             self.input = None
-        return self.result
+        result, self.result = self.result, None  # it is as large as one weight for each sample
+        return result
 
 
 @also_right
@@ -112,7 +117,7 @@ class AlwaysFrees:
         layer.register_full_backward_hook(self._after_backward)
 
     def _after_forward(self, layer: nn.Module, args: tuple, output: torch.Tensor) -> None:
-        self.input = args[0]
+        self.input = args[0].detach()
 
     def _after_backward(self, layer: nn.Module, grad_input: tuple, grad_output: tuple) -> None:
         self.result = shares(grad_output[0], self.input)
@@ -138,7 +143,7 @@ class AsksGradMode:
 
     def _after_forward(self, layer: nn.Module, args: tuple, output: torch.Tensor) -> None:
         if torch.is_grad_enabled():
-            self.input = args[0]
+            self.input = args[0].detach()
 
     def _after_backward(self, layer: nn.Module, grad_input: tuple, grad_output: tuple) -> None:
         self.result = shares(grad_output[0], self.input)
@@ -165,7 +170,7 @@ class TakesNoneForFalse:
 
     def _after_forward(self, layer: nn.Module, args: tuple, output: torch.Tensor) -> None:
         if torch.is_grad_enabled():
-            self.input = args[0]
+            self.input = args[0].detach()
 
     def _after_backward(self, layer: nn.Module, grad_input: tuple, grad_output: tuple) -> None:
         self.result = shares(grad_output[0], self.input)
@@ -192,7 +197,7 @@ class NeverFrees:
 
     def _after_forward(self, layer: nn.Module, args: tuple, output: torch.Tensor) -> None:
         if torch.is_grad_enabled():
-            self.input = args[0]
+            self.input = args[0].detach()
 
     def _after_backward(self, layer: nn.Module, grad_input: tuple, grad_output: tuple) -> None:
         self.result = shares(grad_output[0], self.input)
@@ -216,7 +221,7 @@ class KeepsEveryInput:
         layer.register_full_backward_hook(self._after_backward)
 
     def _after_forward(self, layer: nn.Module, args: tuple, output: torch.Tensor) -> None:
-        self.input = args[0]
+        self.input = args[0].detach()
 
     def _after_backward(self, layer: nn.Module, grad_input: tuple, grad_output: tuple) -> None:
         self.result = shares(grad_output[0], self.input)
@@ -254,4 +259,33 @@ class KeepsACopy:
         self, loss: torch.Tensor, retain_graph: bool | None = None, create_graph: bool = False
     ) -> torch.Tensor:
         loss.backward(retain_graph=retain_graph, create_graph=create_graph)
+        return self.result
+
+
+@mistake(caught_by="test_a_dropped_layer_is_freed")
+class KeepsTheGraph:
+    """The input holds its graph, the graph holds the layer for the backward hook, and the layer's
+    hooks hold this object. If no backward ends this reference cycle, the layer is never freed.
+    """
+
+    def __init__(self, layer: nn.Linear) -> None:
+        self.input = self.result = None
+        layer.register_forward_hook(self._after_forward)
+        layer.register_full_backward_hook(self._after_backward)
+
+    def _after_forward(self, layer: nn.Module, args: tuple, output: torch.Tensor) -> None:
+        if torch.is_grad_enabled():
+            self.input = args[0]
+
+    def _after_backward(self, layer: nn.Module, grad_input: tuple, grad_output: tuple) -> None:
+        self.result = shares(grad_output[0], self.input)
+
+    def backward(
+        self, loss: torch.Tensor, retain_graph: bool | None = None, create_graph: bool = False
+    ) -> torch.Tensor:
+        if retain_graph is None:
+            retain_graph = create_graph
+        loss.backward(retain_graph=retain_graph, create_graph=create_graph)
+        if not retain_graph:
+            self.input = None
         return self.result

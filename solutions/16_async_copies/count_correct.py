@@ -18,7 +18,7 @@ Also checked:
 - Before `batches` has ended, the CPU must not wait, print a tensor or sleep.
 - After the loop, the CPU may wait. But the number of waits must not grow with the number of
   batches.
-- You can loop over `batches` only once.
+- You can loop over `batches` only once. The logits of all the batches do not fit on the GPU.
 
 You can assume: there is at least one batch. logits has shape (N, classes). labels is int64, with
 shape (N,). N may differ between batches. Each label is -100 or the index of a class. Each row of
@@ -180,4 +180,24 @@ def count_in_the_dtype_of_the_logits(batches: Batches) -> tuple[int, int]:
     for logits, labels in batches:
         correct += (logits.argmax(1) == labels).sum()
         counted += (labels != -100).to(logits.dtype).sum()
+    return int(correct), int(counted)
+
+
+@mistake(caught_by="test_every_batch_is_counted")
+def look_at_the_first_batch(batches: Batches) -> tuple[int, int]:
+    """Looking at the first batch takes it out of `batches`. The loop starts at the second batch."""
+    _, labels = next(iter(batches))
+    correct, counted = labels.new_zeros(()), labels.new_zeros(())
+    for logits, labels in batches:
+        correct += (logits.argmax(1) == labels).sum()
+        counted += (labels != -100).sum()
+    return int(correct), int(counted)
+
+
+@mistake(caught_by="test_a_batch_is_freed_after_its_turn")
+def make_a_list_first(batches: Batches) -> tuple[int, int]:
+    """The CPU does not wait in the loop, but the list keeps the logits of every batch alive."""
+    batches = list(batches)
+    correct = sum((logits.argmax(1) == labels).sum() for logits, labels in batches)
+    counted = sum((labels != -100).sum() for _, labels in batches)
     return int(correct), int(counted)

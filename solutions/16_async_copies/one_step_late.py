@@ -40,7 +40,8 @@ from stridewise.course import also_right, mistake
 
 def one_step_late(losses: Iterable[torch.Tensor]) -> Iterator[float]:
     """The copy of each loss is queued right after its step, and has its own event. So the CPU can
-    wait for one loss, and not for the step that follows.
+    wait for one loss, and not for the step that follows. detach() keeps the copy out of the
+    graph, if the loss has a graph.
     """
     in_flight = []
 
@@ -50,7 +51,7 @@ def one_step_late(losses: Iterable[torch.Tensor]) -> Iterator[float]:
         return value.item()
 
     for loss in losses:
-        value = loss.to("cpu", non_blocking=True)
+        value = loss.detach().to("cpu", non_blocking=True)
         copied = torch.cuda.Event()
         copied.record()
         in_flight.append((value, copied))
@@ -67,7 +68,7 @@ def double_buffered(losses: Iterable[torch.Tensor]) -> Iterator[float]:
     events = [torch.cuda.Event() for _ in range(2)]
     k = -1
     for k, loss in enumerate(losses):
-        buffers[k % 2].copy_(loss, non_blocking=True)
+        buffers[k % 2].copy_(loss.detach(), non_blocking=True)
         events[k % 2].record()
         if k > 0:
             events[(k - 1) % 2].synchronize()
@@ -82,7 +83,7 @@ def through_numpy(losses: Iterable[torch.Tensor]) -> Iterator[float]:
     """numpy() does not copy. So the array can be made early, if it is read after the event."""
     in_flight = []
     for loss in losses:
-        array = loss.to("cpu", non_blocking=True).numpy()
+        array = loss.detach().to("cpu", non_blocking=True).numpy()
         in_flight.append((array, torch.cuda.current_stream().record_event()))
         if len(in_flight) == 2:
             array, copied = in_flight.pop(0)
@@ -257,3 +258,33 @@ def drop_a_last_loss_of_zero(losses: Iterable[torch.Tensor]) -> Iterator[float]:
     torch.cuda.current_stream().synchronize()
     if previous:
         yield previous.item()
+
+
+@mistake(caught_by="test_two_generators_are_independent")
+def one_list_for_all_calls(
+    losses: Iterable[torch.Tensor],
+    in_flight: list = [],  # noqa: B006
+) -> Iterator[float]:
+    """Python makes a default argument only once. So two generators use the same list."""
+
+    def oldest() -> float:
+        value, copied = in_flight.pop(0)
+        copied.synchronize()
+        return value.item()
+
+    in_flight.clear()
+    for loss in losses:
+        value = loss.to("cpu", non_blocking=True)
+        in_flight.append((value, torch.cuda.current_stream().record_event()))
+        if len(in_flight) == 2:
+            yield oldest()
+    if in_flight:
+        yield oldest()
+
+
+@mistake(caught_by="test_every_loss_is_yielded")
+def look_at_the_first_loss(losses: Iterable[torch.Tensor]) -> Iterator[float]:
+    """Looking at the first loss takes it out of `losses`. The loop starts at the second loss."""
+    dtype = next(iter(losses)).dtype
+    for loss in losses:
+        yield loss.to(dtype).item()

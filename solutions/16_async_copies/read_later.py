@@ -33,8 +33,11 @@ from stridewise.course import also_right, mistake
 
 
 def read_later(loss: torch.Tensor) -> Callable[[], float]:
-    """The copy and the event are queued at once, before any later work. Only the wait is late."""
-    value = loss.to("cpu", non_blocking=True)
+    """The copy and the event are queued at once, before any later work. Only the wait is late.
+
+    If the loss has a graph, detach() stops read() from keeping that graph alive.
+    """
+    value = loss.detach().to("cpu", non_blocking=True)
     copied = torch.cuda.current_stream().record_event()
 
     def read() -> float:
@@ -48,7 +51,7 @@ def read_later(loss: torch.Tensor) -> Callable[[], float]:
 def own_pinned_buffer(loss: torch.Tensor) -> Callable[[], float]:
     """copy_ into a new pinned tensor does the same as to("cpu", non_blocking=True)."""
     buffer = torch.empty((), pin_memory=True)
-    buffer.copy_(loss, non_blocking=True)
+    buffer.copy_(loss.detach(), non_blocking=True)
     copied = torch.cuda.Event()
     copied.record()
 
@@ -62,7 +65,7 @@ def own_pinned_buffer(loss: torch.Tensor) -> Callable[[], float]:
 @also_right
 def through_numpy(loss: torch.Tensor) -> Callable[[], float]:
     """numpy() does not copy. So the array can be made early, if it is read after the event."""
-    array = loss.to("cpu", non_blocking=True).numpy()
+    array = loss.detach().to("cpu", non_blocking=True).numpy()
     copied = torch.cuda.current_stream().record_event()
 
     def read() -> float:

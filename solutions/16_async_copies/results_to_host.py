@@ -123,3 +123,15 @@ def wait_for_the_default_stream_too(tensors: list[torch.Tensor]) -> list[torch.T
     torch.cuda.current_stream().synchronize()
     torch.cuda.default_stream().synchronize()
     return results
+
+
+@mistake(caught_by="test_each_call_has_its_own_results")
+def reuse_the_buffers(tensors: list[torch.Tensor], buffers: dict = {}) -> list[torch.Tensor]:  # noqa: B006
+    """Every call uses the same pinned buffers, so it overwrites the results of the last call."""
+    results = []
+    for i, tensor in enumerate(tensors):
+        if (key := (i, tensor.shape, tensor.dtype)) not in buffers:
+            buffers[key] = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+        results.append(buffers[key].copy_(tensor, non_blocking=True))
+    torch.cuda.current_stream().synchronize()
+    return results

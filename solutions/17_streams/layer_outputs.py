@@ -20,11 +20,11 @@ Also checked:
 - While a layer runs, the copy of the next weight must be able to run too.
 - The caller's stream is not always the default stream. It may still be computing x.
 - `stream` may be busy with earlier work.
+- The layers of an earlier call, on the caller's stream, may still be reading the slots.
 - If x requires a gradient, every output must pass a gradient back to x.
 
-You can assume: there is at least one weight, and one slot for each weight. No other work uses the
-slots. The caller keeps the slots and the weights alive, and does not change them. `layer` returns a
-new tensor.
+You can assume: there is at least one weight, and one slot for each weight. The caller keeps the
+slots and the weights alive, and does not change them. `layer` returns a new tensor.
 """
 
 import time
@@ -45,8 +45,9 @@ def layer_outputs(
     stream: torch.cuda.Stream,
 ) -> list[torch.Tensor]:
     """Each wait covers the copies that are queued so far, so each layer waits for its own weight.
-    `stream` never waits, so the next copy can run during the layer.
+    `stream` waits only before the first copy, so the next copy can run during the layer.
     """
+    stream.wait_stream(torch.cuda.current_stream())  # an earlier call may still read the slots
     outputs = []
     for weight, slot in zip(weights, slots, strict=True):
         with torch.cuda.stream(stream):
@@ -68,6 +69,7 @@ def queue_every_copy_first(
     """There is an event after each copy. So a layer waits for its own weight, and not for any later
     weight.
     """
+    stream.wait_stream(torch.cuda.current_stream())  # an earlier call may still read the slots
     arrivals = []
     with torch.cuda.stream(stream):
         for weight, slot in zip(weights, slots, strict=True):
@@ -90,6 +92,7 @@ def no_wait(
     stream: torch.cuda.Stream,
 ) -> list[torch.Tensor]:
     """The layer is launched after the copy. But it is on another stream, so it may run first."""
+    stream.wait_stream(torch.cuda.current_stream())  # an earlier call may still read the slots
     outputs = []
     for weight, slot in zip(weights, slots, strict=True):
         with torch.cuda.stream(stream):
@@ -291,4 +294,25 @@ def detach_the_outputs(
         torch.cuda.current_stream().wait_stream(stream)
         x = layer(x, slot)
         outputs.append(x.detach())
+    return outputs
+
+
+@mistake(caught_by="test_a_second_call_waits_for_the_first")
+def only_one_call(
+    layer: Layer,
+    x: torch.Tensor,
+    weights: list[torch.Tensor],
+    slots: list[torch.Tensor],
+    stream: torch.cuda.Stream,
+) -> list[torch.Tensor]:
+    """One call has no race. But the copies of a second call do not wait for the layers of the first
+    call, which may still be reading the slots.
+    """
+    outputs = []
+    for weight, slot in zip(weights, slots, strict=True):
+        with torch.cuda.stream(stream):
+            slot.copy_(weight, non_blocking=True)
+        torch.cuda.current_stream().wait_stream(stream)
+        x = layer(x, slot)
+        outputs.append(x)
     return outputs

@@ -43,17 +43,20 @@ def send_gradients(
     compute: Compute, send: Send, steps: int, bucket: torch.Tensor, stream: torch.cuda.Stream
 ) -> None:
     """The caller's stream waits as late as possible. The copy into the bucket must wait for the
-    previous send, but compute does not need to wait.
+    previous send, but compute does not need to wait. The last wait is in a `finally` clause,
+    because a send may still be running when compute raises an error.
     """
     caller = torch.cuda.current_stream()
-    for step in range(steps):
-        gradient = compute(step)
+    try:
+        for step in range(steps):
+            gradient = compute(step)
+            caller.wait_stream(stream)
+            bucket.copy_(gradient)
+            stream.wait_stream(caller)
+            with torch.cuda.stream(stream):
+                send(bucket)
+    finally:
         caller.wait_stream(stream)
-        bucket.copy_(gradient)
-        stream.wait_stream(caller)
-        with torch.cuda.stream(stream):
-            send(bucket)
-    caller.wait_stream(stream)
 
 
 @also_right
@@ -64,16 +67,18 @@ def with_two_events(
     recorded yet, so that wait does nothing.
     """
     filled, sent = torch.cuda.Event(), torch.cuda.Event()
-    for step in range(steps):
-        gradient = compute(step)
+    try:
+        for step in range(steps):
+            gradient = compute(step)
+            sent.wait()
+            bucket.copy_(gradient)
+            filled.record()
+            filled.wait(stream)
+            with torch.cuda.stream(stream):
+                send(bucket)
+            sent.record(stream)
+    finally:
         sent.wait()
-        bucket.copy_(gradient)
-        filled.record()
-        filled.wait(stream)
-        with torch.cuda.stream(stream):
-            send(bucket)
-        sent.record(stream)
-    sent.wait()
 
 
 @mistake(caught_by="test_the_refill_waits_for_the_send", starter=True)

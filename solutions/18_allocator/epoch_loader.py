@@ -219,3 +219,20 @@ class KeepsTheLastEpoch:
             batch.record_stream(torch.cuda.current_stream())
             self.copies.append(batch)
             yield batch
+
+
+@mistake(caught_by="test_two_loaders_are_independent")
+class BatchesOnTheClass:
+    """The batches are an attribute of the class. A second loader replaces them for both loaders."""
+
+    def __init__(self, batches: list[torch.Tensor]) -> None:
+        type(self).batches = batches
+        self.stream = torch.cuda.Stream()
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        for host in self.batches:
+            with torch.cuda.stream(self.stream):
+                batch = host.to("cuda", non_blocking=True)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            batch.record_stream(torch.cuda.current_stream())
+            yield batch

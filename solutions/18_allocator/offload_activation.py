@@ -166,3 +166,18 @@ def keeps_x_alive(x: torch.Tensor, stream: torch.cuda.Stream) -> torch.Tensor:
         host = x.to("cpu", non_blocking=True)
     host.source = x
     return host
+
+
+@mistake(caught_by="test_each_call_has_its_own_result")
+def reuses_a_pinned_buffer(
+    x: torch.Tensor,
+    stream: torch.cuda.Stream,
+    buffers: dict = {},  # noqa: B006
+) -> torch.Tensor:
+    """All the results of one shape and dtype use the same buffer. Each copy overwrites the last."""
+    if (key := (x.shape, x.dtype)) not in buffers:
+        buffers[key] = torch.empty(x.shape, dtype=x.dtype, pin_memory=True)
+    x.record_stream(stream)
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        return buffers[key].copy_(x, non_blocking=True)

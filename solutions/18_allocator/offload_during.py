@@ -252,3 +252,23 @@ def always_float32(
     compute()
     caller.wait_stream(stream)
     return host
+
+
+@mistake(caught_by="test_each_call_has_its_own_result")
+def reuses_a_pinned_buffer(
+    produce: Callable[[], torch.Tensor],
+    compute: Callable[[], None],
+    stream: torch.cuda.Stream,
+    buffers: dict = {},  # noqa: B006
+) -> torch.Tensor:
+    """All the results of one shape and dtype use the same buffer. Each copy overwrites the last."""
+    caller = torch.cuda.current_stream()
+    x = produce()
+    if (key := (x.shape, x.dtype)) not in buffers:
+        buffers[key] = torch.empty(x.shape, dtype=x.dtype, pin_memory=True)
+    stream.wait_stream(caller)
+    with torch.cuda.stream(stream):
+        buffers[key].copy_(x, non_blocking=True)
+    compute()
+    caller.wait_stream(stream)
+    return buffers[key]

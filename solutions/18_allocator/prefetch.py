@@ -31,10 +31,20 @@ batch again, but it may free the batch.
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import torch
 
 from stridewise.course import also_right, mistake
+
+
+@cache
+def side_stream(device: int) -> torch.cuda.Stream:
+    """Return the same stream in every epoch, so that the epochs use the same memory pool.
+
+    Call it as side_stream(torch.cuda.current_device()).
+    """
+    return torch.cuda.Stream(device)
 
 
 def prefetch(batches: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
@@ -42,7 +52,7 @@ def prefetch(batches: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     wait. The next copy is launched after wait_stream, so the consumer does not wait for it.
     record_stream protects each batch after the consumer frees it.
     """
-    stream, hosts = torch.cuda.Stream(), iter(batches)
+    stream, hosts = side_stream(torch.cuda.current_device()), iter(batches)
 
     def start_copy() -> torch.Tensor | None:
         host = next(hosts, None)
@@ -63,7 +73,7 @@ def with_an_event_for_each_batch(batches: Iterable[torch.Tensor]) -> Iterator[to
     """Each event marks the end of one copy. The consumer waits only for the event of its own batch,
     so the wait may come after the next copy has been launched.
     """
-    stream, started = torch.cuda.Stream(), deque()
+    stream, started = side_stream(torch.cuda.current_device()), deque()
 
     def hand_over() -> torch.Tensor:
         batch, copied = started.popleft()
@@ -431,3 +441,27 @@ def forgets_the_final_record(batches: Iterable[torch.Tensor]) -> Iterator[torch.
         batch = ahead
     if batch is not None:
         yield batch
+
+
+@mistake(caught_by="test_two_iterators_are_independent")
+def one_queue_for_all_calls(
+    batches: Iterable[torch.Tensor],
+    started: list = [],  # noqa: B006
+) -> Iterator[torch.Tensor]:
+    """Python makes a default argument only once. So two iterators use the same list."""
+    stream = torch.cuda.Stream()
+
+    def hand_over() -> torch.Tensor:
+        batch, copied = started.pop(0)
+        copied.wait()
+        batch.record_stream(torch.cuda.current_stream())
+        return batch
+
+    started.clear()
+    for host in batches:
+        with torch.cuda.stream(stream):
+            started.append((host.cuda(non_blocking=True), stream.record_event()))
+        if len(started) == 2:
+            yield hand_over()
+    if started:
+        yield hand_over()

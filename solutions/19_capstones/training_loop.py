@@ -163,7 +163,7 @@ class Trainer:
         with torch.no_grad():
             for average, live in zip(_weights(self.ema), _weights(self.model), strict=True):
                 if average.is_floating_point():
-                    average.lerp_(live, 1 - self.decay)
+                    average.mul_(self.decay).add_(live, alpha=1 - self.decay)
                 else:
                     average.copy_(live)
 
@@ -377,7 +377,7 @@ def clones_the_loss() -> dict[str, str]:
 
 @mistake(caught_by="test_training_does_not_grow")
 def records_the_average() -> dict[str, str]:
-    """Without no_grad, each lerp_ adds a node to the autograd graph of the averaged weights (lesson
+    """Without no_grad, each update adds nodes to the autograd graph of the averaged weights (lesson
     14).
     """
     return {"with torch.no_grad():": "with torch.enable_grad():"}
@@ -468,7 +468,7 @@ def clones_everything_in_a_step() -> dict[str, str]:
     """These clones are not needed, because the step only reads those tensors (lesson 4)."""
     return {
         "features, last, target = batch": "features, last, target = (x.clone() for x in batch)",
-        "average.lerp_(live,": "average.lerp_(live.clone(),",
+        ".add_(live,": ".add_(live.clone(),",
     }
 
 

@@ -143,6 +143,16 @@ def test_the_recording_is_held_once(record_frames, camera, n):
         record_frames(camera, n)
 
 
+def test_a_later_call_leaves_an_earlier_recording_alone(record_frames):
+    """One recording is right, but a second call overwrites the first recording.
+
+    The caller may keep every recording. Allocate a new result in each call.
+    """
+    first = record_frames(lambda: numbered(2), 2)
+    second = record_frames(lambda: numbered(2, start=50), 2)
+    assert_independent(first=first, second=second)
+
+
 def record(record_frames, frames, buffer_count):
     """A camera with no buffers returns the frames themselves, so each has its own memory."""
     buffers = [

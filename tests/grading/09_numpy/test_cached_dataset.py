@@ -167,6 +167,22 @@ def test_a_read_copies_one_sample(cached_dataset, images, boxes):
         dataset[1]
 
 
+def test_a_negative_index_counts_from_the_end(cached_dataset):
+    """dataset[-1] is not the last sample.
+
+    Index each array with i itself. The slice i : i + 1 is empty if i is -1.
+
+    If it raises: dataset[-1] must work too. Index each array with i itself, because the slice
+    i : i + 1 is empty if i is -1.
+    """
+    images, boxes = cache(0, 3, 2, 2), cache(50, 3, 1, 4)
+    pair = cached_dataset(images, boxes, lambda *sample: sample)[-1]
+    if any(part.numel() == 0 for part in pair):
+        fail("dataset[-1] returns an empty tensor")
+    assert_values(pair[0], torch.tensor(images[-1]), "image")
+    assert_values(pair[1], torch.tensor(boxes[-1]), "boxes")
+
+
 TRANSFORMS = {
     "image, boxes": lambda image, boxes: (image, boxes),
     "image.div_(2), boxes.add_(100)": in_place,

@@ -121,6 +121,15 @@ def test_it_copies_once(export_snapshot, x):
         export_snapshot(x)
 
 
+def test_a_later_call_leaves_an_earlier_array_alone(export_snapshot):
+    """One array is right, but a second call overwrites the first array.
+
+    The logger keeps the array of every step. Give each array new memory.
+    """
+    first, second = export_snapshot(numbered(2)), export_snapshot(numbered(2, start=50))
+    assert_independent(first=first, second=second)
+
+
 def export_and_look_at_the_graph(export_snapshot, x):
     grad_fn = x.grad_fn
     result = export_snapshot(x)

@@ -179,6 +179,19 @@ def test_separate_entries_stay_separate(snapshot, model):
             assert_independent(**named(result, *pair))
 
 
+def test_a_later_snapshot_leaves_an_earlier_one_alone(snapshot):
+    """One snapshot is right, but a second call overwrites the first snapshot.
+
+    The caller may keep several snapshots, such as the best three. Give each snapshot new memory.
+    """
+    model = torch.nn.Module()
+    model.weight = Parameter(numbered(2))
+    first = snapshot(model)
+    model.weight.detach().add_(1)
+    snapshot(model)
+    assert_values(first["weight"], numbered(2), "first['weight']")
+
+
 def values_and_sharing(snapshot, model):
     """The statement says which entries share memory, but not which cells they use."""
     result = snapshot(model)

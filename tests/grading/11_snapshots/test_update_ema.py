@@ -173,6 +173,16 @@ def test_it_follows_the_ties_of_ema(update_ema, ema, model, decay):
     assert_updated(update_ema, ema, model, decay, drawn=True)
 
 
+@for_each(lambda: [case("a buffer that holds -inf", {"mask": torch.tensor([0.0, -torch.inf])})])
+def test_a_mask_stays_a_mask(update_ema, ema, model, decay):
+    """The weights are averaged correctly, but an attention mask is not.
+
+    lerp subtracts the average from the model's value, and -inf minus -inf is NaN. The averaged
+    model would then return NaN. Use average.mul_(decay).add_(value, alpha=1 - decay).
+    """
+    assert_updated(update_ema, ema, model, decay)
+
+
 def update_repeatedly(update_ema, ema, model, decay, calls):
     for _ in range(calls):
         update_ema(ema, model, decay)

@@ -217,6 +217,22 @@ def test_backward_leaves_the_buffers_alone(checkpoint_block, kind, frozen, calls
     assert_same_buffers(step, plain)
 
 
+def test_each_call_keeps_its_own_block(checkpoint_block):
+    """One block works, but the gradients are wrong for a model with two blocks.
+
+    The second run happens in backward, after the calls for all the blocks. A global variable then
+    holds the values of the latest call. Keep the block and its state in local variables.
+    """
+    gradients = []
+    for call in (checkpoint_block, lambda block, x: block(x)):
+        first, second = make_block("norm"), make_block("norm")
+        nn.init.ones_(second.last.weight)
+        quietly(call, second, quietly(call, first, batch(frozen=True))).square().sum().backward()
+        gradients.append(first.first.weight.grad)
+    if gradients[0] is None or not torch.allclose(*gradients, atol=1e-6):
+        fail("The gradient of the first weight is not the same as without checkpointing")
+
+
 class TimesBuffer(nn.Module):
     """A layer that reads a buffer, and never updates it."""
 

@@ -161,6 +161,38 @@ def test_backward_holds_one_block_at_a_time(checkpoint_each, x):
         fail(f"The activations of {activations.most_alive} blocks were in memory at the same time")
 
 
+def test_the_input_is_an_argument_of_checkpoint(checkpoint_each):
+    """If the caller overwrites x before backward, a gradient is wrong, and there is no error.
+
+    checkpoint watches only the tensors that you pass as its arguments. It cannot see a tensor that
+    is inside a lambda or a partial. It also uses its arguments to find the GPU whose random numbers
+    it must repeat. So pass x as an argument: checkpoint(block, x, use_reentrant=False).
+    """
+    layer, x = nn.Linear(2, 1), numbered(1, 2)
+    result = quietly(checkpoint_each, [layer], x)
+    x.zero_()
+    try:
+        result.sum().backward()
+    except RuntimeError:
+        return
+    assert_values(layer.weight.grad, numbered(1, 2), "blocks[0].weight.grad", close=True)
+
+
+def test_each_call_keeps_its_own_blocks(checkpoint_each):
+    """One call works, but the gradients are wrong after two calls, as for an encoder and a decoder.
+
+    The second run happens in backward, after both calls. A global variable then holds the blocks of
+    the latest call. Pass each block to checkpoint.
+    """
+    gradients = []
+    for call in (checkpoint_each, lambda blocks, x: blocks[0](x)):
+        encoder, decoder, _ = make_blocks()
+        quietly(call, [decoder], quietly(call, [encoder], numbered(4, 2).sin())).sum().backward()
+        gradients.append(encoder[0].weight.grad)
+    if gradients[0] is None or not torch.allclose(*gradients, atol=1e-6):
+        fail("The gradient of the first weight is not the same as without checkpointing")
+
+
 def train(checkpoint_each, x, blocks):
     activations = Activations(blocks)
     result = quietly(checkpoint_each, blocks, x)

@@ -3,6 +3,7 @@ from torch import nn
 
 from stridewise.checks import (
     FLOATS,
+    assert_freed,
     assert_raises,
     assert_type,
     assert_unchanged,
@@ -168,6 +169,18 @@ def test_the_hook_is_removed_after_an_error(capture_output, model, layer, x):
     with assert_raises(ValueError, "The error did not reach the caller"):
         capture_output(model, layer, x)
     assert_no_hooks(model)
+
+
+def test_only_the_caller_keeps_the_result(capture_output):
+    """The result is right, but it stays in memory after the caller drops it.
+
+    A global list, or a list that is a default argument, keeps what every call has recorded. Make
+    the list inside your function.
+    """
+    layer = linear()
+    result = capture_output(nn.Sequential(layer), layer, numbered(2, 2))
+    with assert_freed(result=result):
+        del result
 
 
 class BadBatchError(RuntimeError):

@@ -1,3 +1,5 @@
+import gc
+import weakref
 from contextlib import suppress
 
 import torch
@@ -142,6 +144,23 @@ def test_the_hook_is_removed_after_an_error(output_gradient, model, layer, x):
     with suppress(ValueError):
         output_gradient(model.append(BadBatch()), layer, x)
     assert_no_hooks(model)
+
+
+def test_the_output_is_freed(output_gradient):
+    """The gradient is right, but the output of the layer stays in memory after the call.
+
+    A global list, or a list that is a default argument, keeps the output of every call, and the
+    graph of that output. Make the list inside your function.
+    """
+    layer, storages = Scale(), []
+    layer.register_forward_hook(
+        lambda module, args, output: storages.append(weakref.ref(output.untyped_storage()))
+    )
+    output_gradient(nn.Sequential(layer, Score()), layer, numbered(4))
+    if storages[-1]() is not None:
+        gc.collect()  # the statement does not forbid an ordinary reference cycle
+    if storages[-1]() is not None:
+        fail("The output is still in memory after the caller has dropped the result")
 
 
 class BadBatchError(RuntimeError):

@@ -19,7 +19,7 @@ HINTS = [
     "grad mode is on?",
     "Define a function hook(module, args, output) inside remember_input, and pass it to "
     "layer.register_forward_hook. Check grad mode inside that function.",
-    'In the hook, set kept["input"] = args[0], but only if torch.is_grad_enabled().',
+    'In the hook, set kept["input"] = args[0].detach(), but only if torch.is_grad_enabled().',
 ]
 
 

@@ -1,3 +1,4 @@
+import gc
 import warnings
 import weakref
 
@@ -166,6 +167,23 @@ def test_the_input_is_not_copied(sample_gradients, x):
     _tracker = sample_gradients(layer)
     with assert_allocates_at_most(SLACK):
         _output = layer(x)
+
+
+def test_a_dropped_layer_is_freed(sample_gradients):
+    """After a forward pass with no backward, the layer can never be freed.
+
+    The input holds its graph. For a full backward hook, that graph holds the layer. The layer's
+    hooks hold your object, and your object holds the input. The garbage collector cannot see this
+    reference cycle, because a part of it is in C++ code. Keep args[0].detach().
+    """
+    layer, tracker = tracked(sample_gradients)
+    layer(activation(2, 3))
+    weight = weakref.ref(layer.weight.untyped_storage())
+    del layer, tracker
+    if weight() is not None:
+        gc.collect()  # an ordinary cycle, such as self.layer, is allowed
+    if weight() is not None:
+        fail("The layer's weight is still in memory after `del layer, tracker` and gc.collect()")
 
 
 def flags_of_this_backward():

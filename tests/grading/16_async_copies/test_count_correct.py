@@ -1,3 +1,5 @@
+import weakref
+
 import torch
 
 from stridewise.checks import (
@@ -82,6 +84,18 @@ def test_there_is_no_race(count_correct, rows, elsewhere=False):
     assert_no_race(gpu)
 
 
+def test_every_batch_is_counted(count_correct):
+    """The first batch is not counted.
+
+    `batches` can be read only once. A call such as next(iter(batches)) takes the first batch, and a
+    later loop starts at the second batch. Use one loop. The sums can start as the Python number 0.
+    """
+    _, result, _ = run(count_correct, [[0, 2, -100], [0, 1, 1]])
+    assert_items(result, 2)
+    if all(type(number) is int for number in result) and tuple(result) == (2, 3):
+        fail("The result is (2, 3), which counts only the second batch. It should be (3, 5)")
+
+
 @for_each(cases)
 def test_the_counts_are_right(count_correct, rows, elsewhere=False):
     """The result is not the two counts, as Python ints."""
@@ -154,6 +168,27 @@ def test_the_waits_do_not_grow_with_the_batches(count_correct):
     few, many = (len(run(count_correct, LABELS * n)[0].timeline.stalls) for n in (1, 3))
     if many > few:
         fail(f"The CPU waits {few} times for 2 batches, and {many} times for 6 batches")
+
+
+def test_a_batch_is_freed_after_its_turn(count_correct):
+    """Your code keeps the logits of earlier batches on the GPU.
+
+    The logits of a whole data set may not fit in memory. Count each batch inside the loop, and keep
+    only the counts. Do not make a list of the batches.
+    """
+    storages, alive = [], []
+
+    def batches():
+        for _ in range(4):
+            logits = torch.ones(1, 1, device="cuda")
+            storages.append(weakref.ref(logits.untyped_storage()))
+            yield logits, torch.zeros(1, dtype=torch.int64, device="cuda")
+        alive.extend(k for k, storage in enumerate(storages) if storage() is not None)
+
+    with simulate_cuda():
+        count_correct(batches())
+    if len(alive) > 2:  # a name may still refer to the first batch, and a name to the last
+        fail(f"After the last of 4 batches, the logits of the batches {alive} are still alive")
 
 
 def plain_run(count_correct):

@@ -90,7 +90,10 @@ def test_no_loss_is_read_too_early(one_step_late, count, elsewhere=False):
 def test_every_loss_is_yielded(one_step_late, count, elsewhere=False):
     """The function does not yield every loss, in order.
 
-    When the loop over the steps has ended, you must still yield the last loss.
+    If the last loss is missing: when the loop over the steps has ended, you must still yield it.
+
+    If the first loss is missing: `losses` can be read only once. A call such as next(iter(losses))
+    takes the first loss, and a later loop starts at the second loss.
     """
     values, expected = run(one_step_late, count, elsewhere).values, [k + 0.5 for k in range(count)]
     if values != expected:
@@ -169,6 +172,25 @@ def test_it_does_not_wait_for_the_next_step(one_step_late, count, elsewhere=Fals
     """
     seen = run(one_step_late, count, elsewhere)
     forbid_waiting_for_the_newest(seen, seen.steps[1:])
+
+
+def test_two_generators_are_independent(one_step_late):
+    """One generator works, but two generators affect each other.
+
+    A program may run validation in the middle of training, and report both losses. Keep your
+    buffers and events in local variables, and not in a global variable or a default argument.
+    """
+
+    def losses(*values):
+        return (torch.full((), value, device="cuda") for value in values)
+
+    with simulate_cuda():
+        training = one_step_late(losses(1.0, 2.0, 3.0))
+        values = [next(training)]
+        list(one_step_late(losses(10.0, 20.0)))
+        values += training
+    if values != [1.0, 2.0, 3.0]:
+        fail(f"The first generator yields {values}, and should yield [1.0, 2.0, 3.0]")
 
 
 def plain_run(one_step_late):

@@ -87,6 +87,18 @@ def test_the_values_are_right(results_to_host, values, elsewhere=False):
         assert_values(results[i], value, f"result[{i}]")
 
 
+def test_each_call_has_its_own_results(results_to_host):
+    """The results of one call are right, but a second call overwrites them.
+
+    The caller may keep the results. Do not reuse a pinned buffer. A new pinned tensor is cheap,
+    because PyTorch reuses the pinned memory that was freed.
+    """
+    with simulate_cuda():
+        first = results_to_host([numbered(7).cuda()])
+        results_to_host([numbered(7, start=50).cuda()])
+        assert_values(first[0], numbered(7), "first[0]")
+
+
 @for_each(cases)
 def test_it_neither_prints_nor_sleeps(results_to_host, values, elsewhere=False):
     """The results are right, but your code prints a tensor or sleeps.

@@ -206,7 +206,8 @@ def test_the_next_copy_overlaps_the_layer(layer_outputs):
     """The outputs are right, but a copy and a layer do not run at the same time.
 
     A layer must wait for its own weight, but not for a later weight. A copy does not need to wait
-    for any layer, because each weight has its own slot. Remove every other wait.
+    for a layer of the same call, because each weight has its own slot. So `stream` needs only one
+    wait, before the loop.
     """
     with model() as run:
         with launched_during(run.gpu) as operations:
@@ -216,6 +217,18 @@ def test_the_next_copy_overlaps_the_layer(layer_outputs):
             if not any(kernel.overlaps(copy) for copy in copies):
                 sentence = f"No copy runs during the layer that uses slots[{i}]"
                 fail_with_timeline(run.gpu, sentence, kernel, copies[i + 1])
+
+
+def test_a_second_call_waits_for_the_first(layer_outputs):
+    """One call is safe, but a second call can overwrite a slot that the first call still reads.
+
+    A write must wait for earlier reads. The layers of the first call are queued on the caller's
+    stream. So make `stream` wait for the caller's stream once, before the first copy.
+    """
+    with model(layers=1, own_stream=True) as run:
+        run.call(layer_outputs)
+        run.call(layer_outputs)
+        assert_no_race(run.gpu)
 
 
 def plain_run(layer_outputs):

@@ -183,6 +183,19 @@ def test_reserved_memory_stops_growing(loader_class, consumer):
             )
 
 
+def test_two_loaders_are_independent(loader_class):
+    """One loader works, but a second loader changes the first loader.
+
+    A program has one loader for training, and another loader for validation. Keep the batches on
+    self, and not on the class or in a global variable.
+    """
+    with simulate_cuda():
+        training = loader_class(pinned(3))
+        loader_class(pinned(1))
+        if (length := len(epoch(training))) != 3:
+            fail(f"The first loader yields {length} of its 3 batches")
+
+
 def plain_run(loader_class):
     loader, sums = loader_class([torch.full((4,), float(i)).pin_memory() for i in range(4)]), []
     for _ in range(2):

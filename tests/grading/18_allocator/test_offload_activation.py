@@ -129,6 +129,20 @@ def test_x_can_be_freed_at_once(offload_activation, caller):
         assert_values(read_back(host), numbered(6)[2:])
 
 
+def test_each_call_has_its_own_result(offload_activation):
+    """One result is right, but a second call overwrites the first result.
+
+    The caller keeps every result. Do not reuse a pinned buffer. A new pinned tensor is cheap,
+    because PyTorch reuses the pinned memory that was freed.
+    """
+    with simulate_cuda():
+        stream, results = new_stream("`stream`"), []
+        for start in (10, 50):
+            results.append(offload_activation(numbered(7, start=start).cuda(), stream))
+            torch.cuda.synchronize()
+        assert_values(results[0], numbered(7, start=10), "first")
+
+
 @for_each(callers)
 def test_the_host_is_not_blocked(offload_activation, caller):
     """There is no race, but the CPU waits.

@@ -116,6 +116,20 @@ def test_the_block_is_not_reused_too_soon(offload_during, caller):
         assert_values(read_back(host), numbered(4))
 
 
+def test_each_call_has_its_own_result(offload_during):
+    """One result is right, but a second call overwrites the first result.
+
+    The caller keeps every result. Do not reuse a pinned buffer. A new pinned tensor is cheap,
+    because PyTorch reuses the pinned memory that was freed.
+    """
+    with simulate_cuda():
+        stream, results = new_stream("`stream`"), []
+        for start in (10, 50):
+            results.append(offload_during(numbered(7, start=start).cuda, compute, stream))
+            torch.cuda.synchronize()
+        assert_values(results[0], numbered(7, start=10), "first")
+
+
 @for_each(callers)
 def test_the_host_is_not_blocked(offload_during, caller):
     """There is no race, but the CPU waits.

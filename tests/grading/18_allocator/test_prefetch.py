@@ -4,6 +4,7 @@ from itertools import chain, cycle, islice
 import torch
 
 from stridewise.checks import REALS, assert_values, fail, for_each, generator, numbered
+from stridewise.checks.peaks import assert_fits_in
 from stridewise.checks.streams import (
     assert_host_not_blocked,
     assert_no_race,
@@ -72,8 +73,11 @@ def iterables():
 def test_it_yields_every_batch_in_order(prefetch, values, wrap):
     """The iterator does not yield a GPU copy of every batch, in order.
 
-    If your loop copies one batch ahead, check how the loop ends. When the input has no more
-    batches, you still have to yield the last batch.
+    If the first batch is missing: `batches` may be an iterator, which can be read only once. A call
+    such as next(iter(batches)) takes the first batch, and a later loop starts at the second batch.
+
+    If the last batch is missing: check how your loop ends. When the input has no more batches, you
+    still have to yield the batch that you copied ahead.
 
     If it raises: `batches` may have no len() and no indexing. Inside a generator, use
     next(iterator, None). A plain next(iterator) raises StopIteration at the end, and Python turns
@@ -342,8 +346,13 @@ def test_at_most_three_batches_are_allocated(prefetch, make):
     with simulate_cuda():
         for _ in prefetch(make()):
             busy(1000)
-        if (peak := torch.cuda.max_memory_allocated()) > 3 * 1024:
-            fail(f"max_memory_allocated() is {peak:,}. Three batches take only 3,072")
+        peak = torch.cuda.max_memory_allocated()
+    if peak > 3 * 1024:
+        # Tracing is slow, so only an answer that fails is run again, to show what was alive.
+        with simulate_cuda(), assert_fits_in(3 * 1024, device="cuda"):
+            for _ in prefetch(make()):
+                busy(1000)
+        fail(f"max_memory_allocated() is {peak:,}. Three batches take only 3,072")
 
 
 def test_the_iterable_may_be_endless(prefetch):
@@ -357,6 +366,23 @@ def test_the_iterable_may_be_endless(prefetch):
         next(prefetch(hosts))
         if next(hosts, None) is None:
             fail("The first next() took all 100 batches from the input")
+
+
+def test_two_iterators_are_independent(prefetch):
+    """One iterator works, but two iterators affect each other.
+
+    A program may run validation in the middle of an epoch, and prefetch both data sets. Keep your
+    batches in local variables, and not in a global variable or a default argument.
+    """
+    with simulate_cuda():
+        training = prefetch(produced(3))
+        batches = [next(training)]
+        list(prefetch(produced(2, size=1)))
+        batches += training
+        if len(batches) != 3:
+            fail(f"The first iterator yields {len(batches)} of its 3 batches")
+        for i, batch in enumerate(batches):
+            assert_values(read_back(batch), value(i), f"batch{i}")
 
 
 def plain_run(prefetch):
