@@ -67,3 +67,11 @@ def contiguous_then_clone(x: torch.Tensor) -> torch.Tensor:
 def through_a_list(x: torch.Tensor) -> torch.Tensor:
     """The list is a second copy. A float in a list takes eight times the memory of a float32."""
     return torch.tensor(x.tolist(), dtype=x.dtype).view(x.shape)
+
+
+@mistake(caught_by="inputs")
+def reuse_a_buffer(x: torch.Tensor, buffers: dict = {}) -> torch.Tensor:  # noqa: B006
+    """The result shares nothing with x. But the next call writes to the same buffer."""
+    if (key := (x.shape, x.dtype)) not in buffers:
+        buffers[key] = x.new_empty(x.shape)
+    return buffers[key].copy_(x)

@@ -9,6 +9,11 @@ from stridewise.grading.attempt import grade
 # Released answers that proved unsafe: (exercise, answer) and the check that must now reject it.
 # CHANGELOG.md tells the learner what to change. A reference is named as its function or class.
 UNSAFE = {
+    ("update_ema", "update_ema"): "test_a_mask_stays_a_mask",
+    ("checkpoint_each", "bind_the_input"): "test_the_input_is_an_argument_of_checkpoint",
+    ("sample_gradients", "SampleGradients"): "test_a_dropped_layer_is_freed",
+    ("layer_outputs", "layer_outputs"): "test_a_second_call_waits_for_the_first",
+    ("layer_outputs", "queue_every_copy_first"): "test_a_second_call_waits_for_the_first",
     ("resume_training", "map_the_file"): "test_the_optimizer_does_not_use_the_file",
     ("roll_back", "load_an_empty_state_first"): "test_the_optimizer_does_not_use_the_file",
     ("load_model", "load_model"): "test_tied_weights_stay_tied",

@@ -76,3 +76,15 @@ def test_assert_no_syncs_lists_only_the_waits_of_its_block():
             x.item()
     with pytest.raises(AssertionError, match="blocking copy"), assert_no_syncs():
         torch.ones(1).cuda()
+
+
+def test_a_tensor_is_still_pinned_in_the_next_block():
+    with sw.simulate_cuda():
+        cached = torch.zeros(2).pin_memory()
+    for value in (1.0, 2.0):
+        with sw.simulate_cuda():
+            assert cached.is_pinned()
+            cached.copy_(torch.full((2,), value, device="cuda"), non_blocking=True)
+            torch.cuda.synchronize()
+            assert cached.cuda(non_blocking=True).tolist() == [value, value]
+        assert cached.tolist() == [value, value]

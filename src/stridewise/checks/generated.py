@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ import torch
 from stridewise.checks.draws import Choices, Decks, Draw, shrink
 from stridewise.checks.input_text import described
 from stridewise.checks.inventory import Inventory, Place, entries, is_under
-from stridewise.checks.outcomes import Kind, Outcome, assert_same
+from stridewise.checks.outcomes import DifferenceError, Kind, Outcome, assert_same
 from stridewise.course.rules import BrokenRuleError, Rule
 from stridewise.memory.pieces import is_plain
 
@@ -65,6 +66,7 @@ class Comparison:
     def __init__(self, generator: Generator, answer: Any, reference: Any, *, on_gpu: bool) -> None:
         self._generator, self._answer, self._reference = generator, answer, reference
         self._on_gpu = on_gpu
+        self._largest: tuple[int, Choices] = (0, ())  # the input with the most elements
 
     def smallest_failure(
         self, seed: str, runs: int, caught: Callable[[BaseException], None]
@@ -72,10 +74,10 @@ class Comparison:
         """`caught` sees each error of the answer, and may raise it again."""
         errors: dict[Choices, BaseException] = {}
 
-        def fails(source: Decks | Choices) -> Choices | None:
+        def fails(compare: Callable[[Draw], object], source: Decks | Choices) -> Choices | None:
             draw = Draw(source)
             try:
-                self._compare(draw)
+                compare(draw)
             except FaultyGeneratorError:
                 raise
             except BaseException as error:
@@ -84,14 +86,31 @@ class Comparison:
                 return tuple(draw.choices)
             return None
 
-        decks = Decks(seed)
         # What the answer prints for all these inputs would bury what it printed for the others.
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            for _ in range(runs):
-                if (failing := fails(decks)) is not None:
-                    smallest = shrink(failing, fails)
+            for compare, source in self._trials(Decks(seed), runs):
+                if (failing := fails(compare, source)) is not None:
+                    smallest = shrink(failing, partial(fails, compare))
                     return Failure(errors[smallest], self._written_out(smallest))
         return None
+
+    def _trials(self, decks: Decks, runs: int) -> Iterator[tuple[Any, Decks | Choices]]:
+        yield from [(self._compare, decks)] * runs
+        if self._largest[0] and not self._on_gpu:  # each simulation is a new machine
+            yield self._call_twice, self._largest[1]
+
+    def _call_twice(self, draw: Draw) -> None:
+        first = _with_versions(self._run(self._answer, draw)[1])
+        versions = {path: it._version for path, it in first.items()}
+        self._run(self._answer, Draw(tuple(draw.choices)))
+        for path, version in versions.items():
+            if first[path]._version != version:
+                raise DifferenceError(
+                    "one call is right, but the next call overwrites its tensors.",
+                    "Your code was called twice, each time with new arguments. The second call "
+                    f"wrote to the first call's {path}, which the caller may still be using. Do "
+                    "not keep a tensor for the next call, such as a buffer in a global variable.",
+                )
 
     def _compare(self, draw: Draw) -> None:
         generator = self._generator
@@ -103,6 +122,9 @@ class Comparison:
             except Exception as error:
                 raise FaultyGeneratorError(f"{error!r}\n\n{self._written_out(choices)}") from error
         assert_same(got, generator.expected[choices], live, close=generator.close)
+        if not self._on_gpu:
+            elements = sum(it.numel() for it in _with_versions(live).values())
+            self._largest = max(self._largest, (elements, choices))
 
     @contextmanager
     def _built(self, draw: Draw) -> Iterator[tuple[Arguments, Callable[[], None]]]:
@@ -162,6 +184,10 @@ class Comparison:
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES:] = ["..."]
         return "\n".join(lines)
+
+
+def _with_versions(found: Arguments) -> dict[str, torch.Tensor]:
+    return {path: it for path, it in found.items() if is_plain(it) and not it.is_inference()}
 
 
 @contextmanager

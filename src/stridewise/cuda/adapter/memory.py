@@ -31,6 +31,8 @@ from stridewise.trace.settings import MIB, UnmodelledSettingError
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 host_address = torch.UntypedStorage.data_ptr  # a simulation replaces the method
+# As on a real machine, a tensor that one block has pinned is still pinned in the next block.
+_still_pinned: "weakref.WeakKeyDictionary[Any, Backing]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(slots=True)
@@ -108,8 +110,16 @@ class Memory:
                 storage = thing.untyped_storage() if type(thing) in _PLAIN else _storage_of(thing)
             except (NotImplementedError, RuntimeError):  # sparse, or wrapped by vmap
                 return self.find(unwrapped(thing))
-            return self._buffers.get(id(storage))
+            buffer = self._buffers.get(id(storage))
+            if buffer is None and self.has_values and _still_pinned and storage in _still_pinned:
+                return self._adopt(storage, _still_pinned.pop(storage))
+            return buffer
         return self._buffers.get(id(thing))
+
+    def _adopt(self, storage: torch.UntypedStorage, backing: Backing) -> Buffer:
+        buffer = self._register(storage, self._machine.pin(storage.nbytes()))
+        buffer.backing = backing
+        return buffer
 
     def on_device(self, thing: object) -> bool:
         buffer = self.find(thing)
@@ -232,6 +242,8 @@ class Memory:
                     ctypes.memmove(host_address(storage), real, nbytes)
                 elif buffer.on_device and storage is not None and is_hollow(storage):
                     as_ours(whole(storage))  # it has no bytes, so a later profile must not count it
+                elif storage is not None and buffer.backing is not None:
+                    _still_pinned[storage] = buffer.backing
                 buffer.backing = None
             for segment in self._machine.pools.allocator.segments.values():
                 segment.contents = None

@@ -75,8 +75,8 @@ def simulate_cuda(
     - `timeline`: a record of when each operation ran. Pass the timeline to `show` to draw it.
 
     After the block, the tensors of the simulated GPU are plain CPU tensors, and they keep their
-    final values. If your code uses something that the simulator does not support, the simulator
-    raises `NotImplementedError`.
+    final values. A pinned tensor is still pinned in a later block. If your code uses something that
+    the simulator does not support, the simulator raises `NotImplementedError`.
 
     `memory` is the size of the GPU's memory, in bytes or as text such as `"24GiB"`. When that
     memory is full, you get `torch.OutOfMemoryError`. By default, the memory is never full.
