@@ -26,6 +26,7 @@ RELEASE = "origin/main"
 BACKUPS = Path(".stridewise", "backups")
 SCRATCH = Path(".stridewise", "upgrade")
 LOCKING_SINCE = Path(".stridewise", "upgrade-locks")  # exists while our git may hold a lock
+MOST_LINES_FROM_GIT = 5  # on a full disk, it has a line for each file
 SECONDS_TO_TAKE_A_LOCK = 30
 SECONDS_TO_WAIT_FOR_A_LOCK = 1
 
@@ -48,7 +49,7 @@ def git(*arguments: str, stdin: bytes = b"", index: Path | None = None) -> bytes
     environment = {**os.environ, "GIT_INDEX_FILE": str(index)} if index else None
     done = subprocess.run(["git", *arguments], capture_output=True, input=stdin, env=environment)
     if done.returncode:
-        said = (done.stdout + done.stderr).decode(errors="replace").strip()
+        said = "\n".join(done.stderr.decode(errors="replace").splitlines()[:MOST_LINES_FROM_GIT])
         raise UpgradeError(said or f"Git ended early, with status {done.returncode}.")
     return done.stdout
 
@@ -302,5 +303,6 @@ if __name__ == "__main__":
     except (UpgradeError, OSError, KeyboardInterrupt) as error:
         sys.exit(
             f"The upgrade did not finish. {str(error) or 'You stopped it.'}\n"
-            "Your answers were not changed. To finish the upgrade, run the same command again."
+            "Your answers were not changed. If the disk is full, free some space. "
+            "To finish the upgrade, run the same command again."
         )
