@@ -20,9 +20,10 @@ def test_it_is_valid_and_has_no_site_markup_or_relative_link(lesson, built_site)
     nbformat.validate(notebook)
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     assert prose.startswith(f"# {lesson.title}\n")
-    cells = [it.source for it in notebook.cells if it.source.startswith("%%exercise")]
+    cells = [it.source for it in notebook.cells if "%%exercise" in it.source]
     assert cells == [
-        f"%%exercise {it.id}\n{it.solution.starter.rstrip()}" for it in lesson.exercises
+        f"%load_ext stridewise\n%%exercise {exercise.id}\n{exercise.solution.starter.rstrip()}"
+        for exercise in lesson.exercises
     ]
     assert prose.count("<details>") == lesson.path.read_text("utf-8").count("```predict") > 0
     assert re.findall(SITE_MARKUP, re.sub(r"`[^`\n]+`", "code", prose), re.MULTILINE) == []

@@ -54,6 +54,9 @@ def keep_copy(original: Path, folder: Path) -> Path:
                 file.write(content)
         except FileExistsError:
             continue
+        except OSError:  # a part of the file must not pass for a backup
+            copy.unlink(missing_ok=True)
+            raise
         break
     return copy
 

@@ -39,13 +39,19 @@ class Workspace:
     @classmethod
     def around(cls, folder: Path, course: Course) -> "Workspace":
         """The workspace that `folder` is in, or else the checkout that we run from."""
-        for root in (folder, *folder.parents, course.root):
-            if any((root / "exercises" / lesson.id).is_dir() for lesson in course.lessons):
-                return cls(root, course)
+        if workspace := cls.first_of([folder, *folder.parents, course.root], course):
+            return workspace
         raise CourseError(
             f"{folder} is not in a workspace. Go to the folder that has exercises/, "
             f"or make one: {command('init', 'stridewise-course')}"
         )
+
+    @classmethod
+    def first_of(cls, folders: list[Path], course: Course) -> "Workspace | None":
+        for root in folders:
+            if any((root / "exercises" / lesson.id).is_dir() for lesson in course.lessons):
+                return cls(root, course)
+        return None
 
     def path(self, exercise: Exercise) -> Path:
         if exercise.id not in self._paths:  # building a Path takes longer than reading the file
@@ -66,6 +72,12 @@ class Workspace:
             return None
 
     def is_untouched(self, exercise: Exercise, source: bytes | None) -> bool:
+        known = self._untouched.get(exercise.id)
+        if known is None or known[0] != source:
+            known = self._untouched[exercise.id] = (source, self._is_a_starter(exercise, source))
+        return known[1]
+
+    def _is_a_starter(self, exercise: Exercise, source: bytes | None) -> bool:
         if source is None:
             return True
         if len(source) > self._most_bytes:
@@ -93,10 +105,7 @@ class Workspace:
             record = records.get(exercise.id)
             if source is not None and record and record.solved == digest(source):
                 return Standing.solved
-            known = self._untouched.get(exercise.id)
-            if known is None or known[0] != source:
-                known = self._untouched[exercise.id] = (source, self.is_untouched(exercise, source))
-            return Standing.todo if known[1] else Standing.started
+            return Standing.todo if self.is_untouched(exercise, source) else Standing.started
 
         return {name: standing(exercise) for name, exercise in self.course.exercises.items()}
 
@@ -148,13 +157,22 @@ class Workspace:
 
     def reset(self, exercise: Exercise) -> Path | None:
         """Put the starter back. Returns where the old file went, if it held anything else."""
-        starter, path = exercise.solution.starter.encode(), self.path(exercise)
-        backup = None
-        if self.read(exercise) not in (None, starter):
-            backup = keep_copy(path, self.private / "backups")
-        write_atomically(path, starter)
+        starter = exercise.solution.starter.encode()
+        backup = self.replace(exercise, starter)
         write_atomically(self._given_path(exercise), starter)
         return backup
+
+    def replace(self, exercise: Exercise, source: bytes) -> Path | None:
+        """Returns where the old file went, if it held anything but the starter or `source`."""
+        path, backup = self.path(exercise), None
+        if self.read(exercise) not in (None, source, exercise.solution.starter.encode()):
+            backup = keep_copy(path, self.private / "backups")
+        write_atomically(path, source)
+        return backup
+
+    def is_solved(self, exercise: Exercise) -> bool:
+        source, record = self.read(exercise), self.progress.read().get(exercise.id)
+        return source is not None and record is not None and record.solved == digest(source)
 
     def _given_path(self, exercise: Exercise) -> Path:
         return self.private / "starters" / f"{exercise.id}.py"

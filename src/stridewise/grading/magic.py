@@ -4,7 +4,7 @@ import atexit
 import logging
 import os
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from html import escape
 from io import StringIO
@@ -17,6 +17,7 @@ from stridewise._text import evidence
 from stridewise._text.words import plain
 from stridewise.course.catalogue import Exercise, load_course
 from stridewise.course.errors import CourseError
+from stridewise.course.notebook_answers import LOADING_LINE, keep_answer
 from stridewise.course.text import same_code
 from stridewise.grading.supervisor import Grader
 from stridewise.grading.verdict import Verdict
@@ -32,12 +33,39 @@ def install(shell: Any) -> None:
 
     def exercise(line: str, cell: str) -> Outcome:
         """Grade this cell as the answer to one exercise, as in `%%exercise own_copy`."""
-        outcome = _grade(line.strip(), cell)
-        if outcome.verdict is None or not outcome.verdict.is_fatal:
-            _define(cell, shell.user_ns)
+        try:
+            outcome = _grade(line.strip(), cell)
+            if outcome.verdict and outcome.verdict.solved:
+                folders = [Path(shell.starting_dir), Path()]  # a cell may change the folder
+                outcome = replace(outcome, note=keep_answer(outcome.exercise, cell, folders))
+            if outcome.verdict is None or not outcome.verdict.is_fatal:
+                _define(cell, shell.user_ns)
+        # IPython shows a UsageError with no traceback, and does not run the cells that wait.
+        except KeyboardInterrupt:
+            raise UsageError("You stopped this cell. To get a verdict, run it again.") from None
+        except CourseError as error:
+            raise UsageError(str(error)) from None
         return outcome
 
     shell.register_magic_function(exercise, "cell")
+    shell.register_magic_function(_ask_to_run_again, "line", "%exercise")
+    if _without_the_loading_line not in shell.input_transformers_cleanup:
+        shell.input_transformers_cleanup.append(_without_the_loading_line)
+
+
+def _without_the_loading_line(lines: list[str]) -> list[str]:
+    """A cell magic must be on the first line. The empty line keeps the lines' numbers."""
+    if len(lines) > 1 and lines[0].strip() == LOADING_LINE and lines[1].startswith("%%exercise"):
+        return [lines[1], "\n", *lines[2:]]
+    return lines
+
+
+def _ask_to_run_again(_: str) -> None:
+    """A new kernel reads a whole cell before it loads us, and takes `%%exercise` for this magic."""
+    raise UsageError(
+        "Stridewise is loaded now. Run this cell again to grade it. "
+        f"Only `{LOADING_LINE}` may stand above the line `%%exercise`."
+    )
 
 
 @cache
@@ -51,10 +79,7 @@ def _grader() -> Grader:
 def _grade(name: str, cell: str) -> "Outcome":
     if not name:
         raise UsageError("Name the exercise in the first line, as in: %%exercise own_copy")
-    try:
-        exercise = load_course().exercise(name)
-    except CourseError as error:
-        raise UsageError(str(error)) from None
+    exercise = load_course().exercise(name)
     if same_code(cell.encode(), exercise.solution.starter):
         return Outcome(exercise, None)
     source = f"\n{cell}".encode()  # so that its lines have the numbers that the cell shows
@@ -63,7 +88,7 @@ def _grade(name: str, cell: str) -> "Outcome":
 
 def _define(cell: str, names: dict[str, Any]) -> None:
     """So that the reader can call the answer in another cell. The verdict has shown any error."""
-    with suppress(Exception), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+    with suppress(Exception, SystemExit), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         exec(compile(f"\n{cell}", "<your answer>", "exec"), names)
 
 
@@ -71,11 +96,12 @@ def _define(cell: str, names: dict[str, Any]) -> None:
 class Outcome:
     exercise: Exercise
     verdict: Verdict | None  # None for a starter
+    note: str = ""  # where a right answer was saved
 
     def __repr__(self) -> str:
         if self.verdict is None:
             return f"{self.exercise.id}: {_NOT_STARTED}"
-        return self.verdict.diagnosis(self.exercise)
+        return "\n\n".join(filter(None, [self.verdict.diagnosis(self.exercise), self.note]))
 
     def _repr_html_(self) -> str:
         verdict = self.verdict
@@ -86,6 +112,8 @@ class Outcome:
             parts.append(evidence.as_html(verdict.explanation))
         if verdict and verdict.output.strip():
             parts.append(f"<p>Your code printed:</p><pre>{escape(plain(verdict.output))}</pre>")
+        if self.note:
+            parts.append(f"<p>{escape(plain(self.note))}</p>")
         if status in ("todo", "failed"):
             parts.append(self._hints())
         style = f"border-left: 4px solid {_COLOURS[status]}; padding-left: 1em"

@@ -5,6 +5,7 @@ import textwrap
 from typing import Any
 
 from stridewise.course.catalogue import Exercise, Lesson
+from stridewise.course.notebook_answers import LOADING_LINE
 from stridewise.course.rules import Rule
 from stridewise.site.markers import EXERCISES_MARKER
 from stridewise.site.results import Result
@@ -36,10 +37,11 @@ if importlib.util.find_spec("stridewise") is None:
 
 %load_ext stridewise"""
 _HOW_TO_SOLVE = (
-    "Each cell below is one exercise. Its docstring says what to write. Keep the first line, write "
-    "your answer in the cell, and run the cell: the verdict appears below it, with hints. Your "
-    "answer must not use names from other cells. It is kept in this notebook, and it does not "
-    "count in `stridewise list`."
+    "Each cell below is one exercise. Its docstring says what to write. Keep the first two lines, "
+    "write your answer in the cell, and run the cell: the verdict appears below it, with hints. "
+    "Your answer must not use names from other cells. If this notebook is inside your course "
+    "folder, a right answer is also saved in `exercises/`, and counts in `stridewise list`. If "
+    "Python cannot find `stridewise`, run the first cell of this notebook again."
 )
 
 
@@ -76,7 +78,9 @@ def _text(markdown: str, lesson: Lesson) -> list[dict[str, Any]]:
 
 
 def _exercise(exercise: Exercise) -> dict[str, Any]:
-    return _runnable(f"%%exercise {exercise.id}\n{exercise.solution.starter.rstrip()}")
+    """The cell loads the extension itself, so that it needs no other cell after a restart."""
+    starter = exercise.solution.starter.rstrip()
+    return _runnable(f"{LOADING_LINE}\n%%exercise {exercise.id}\n{starter}")
 
 
 def _prose(markdown: str) -> dict[str, Any]:
