@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from ratios import cold_pytest, compare, report, run, seconds
+from ratios import Work, cold_pytest, compare, report, run, seconds
 
 from stridewise.course.catalogue import load_course
 
@@ -37,6 +37,17 @@ def save_to_verdict(workspace: Path, *, pause: float) -> float:
     return median(times)
 
 
+def whole_course(workspace: Path, cold: Work) -> bool:
+    """The goal is for each exercise, so that the course can grow."""
+    exercises = len(load_course().exercises)
+    work = partial(run, "pytest", "--solutions", cwd=workspace)
+    times = [(seconds(work), seconds(cold)) for _ in range(5)]
+    ratio = median(ours / theirs for ours, theirs in times)
+    ours, theirs = (median(side) for side in zip(*times, strict=True))
+    detail = f"{ours:.1f} s for {exercises} exercises, against {theirs:.1f} s"
+    return report("pytest --solutions, for each exercise", ratio / exercises, 0.05, detail)
+
+
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         cold, met = cold_pytest(Path(folder)), []
@@ -56,7 +67,7 @@ def main() -> int:
 
         own_copy = str(load_course().exercises["own_copy"].relative_path)
         met.append(against_cold(1.0, workspace, "pytest", own_copy))
-        met.append(against_cold(5, workspace, "pytest", "--solutions"))
+        met.append(whole_course(workspace, cold))
         # In the checkout, no starter is on record, so each is derived: the slowest case.
         met.append(against_cold(0.12, load_course().root, "stridewise", "list"))
         fresh = Path(folder, "fresh")

@@ -3,6 +3,7 @@
 from bdb import BdbQuit
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from stridewise.course.catalogue import Exercise
 from stridewise.course.commands import shown_path
 from stridewise.course.errors import CourseError
 from stridewise.course.workspace import Workspace
+from stridewise.grading.helpers import Helpers, Job
 from stridewise.grading.reading import read_or_refuse
 from stridewise.grading.supervisor import Grader
 from stridewise.grading.verdict import Verdict, where_to_compare
@@ -24,11 +26,15 @@ class Run:
 
     workspace: Workspace
     grader: Grader
+    helpers: Helpers
     named: set[str]  # the exercises that the learner asked for, graded even if untouched
     width: int = WIDTH
     titles: list[str] = field(default_factory=list)  # of the failures, to repeat at the end
     notes: list[str] = field(default_factory=list)  # for the end, about exercises that passed
     references_passed: list[bool] = field(default_factory=list)
+
+    def grade(self, job: Job) -> Verdict:
+        return self.helpers.verdict(job) or job.run_on(self.grader)
 
 
 RUN = pytest.StashKey[Run]()
@@ -61,13 +67,31 @@ class ExerciseItem(pytest.Item):
         else:
             self._grade_learner(run)
 
-    def _grade_reference(self, run: Run) -> None:
+    def expected_job(self) -> Job | None:
+        """What `runtest` will grade, unless the file changes before then."""
+        run, exercise = self.config.stash[RUN], self.exercise
+        if self.config.getoption("solutions"):
+            return self._reference_job
+        source = read_or_refuse(run.workspace, exercise)
+        if isinstance(source, Verdict) or self._is_left_out(run, source):
+            return None
+        return Job(exercise, source, run.workspace.path(exercise), stop_at_breakpoint=True)
+
+    @cached_property
+    def _reference_job(self) -> Job:
         exercise = self.exercise
-        source = exercise.solution.reference.source.encode()
-        verdict = run.grader.grade(exercise, source, exercise.relative_path)
+        return Job(exercise, exercise.solution.reference.source.encode(), exercise.relative_path)
+
+    def _is_left_out(self, run: Run, source: bytes) -> bool:
+        is_named = self.exercise.id in run.named
+        return not is_named and run.workspace.is_untouched(self.exercise, source)
+
+    def _grade_reference(self, run: Run) -> None:
+        job = self._reference_job
+        verdict = run.grade(job)
         run.references_passed.append(verdict.solved)
         if not verdict.solved:
-            raise self._failure(verdict, source, exercise.relative_path)
+            raise self._failure(verdict, job.source, job.path)
 
     def _grade_learner(self, run: Run) -> None:
         exercise, workspace = self.exercise, run.workspace
@@ -77,12 +101,12 @@ class ExerciseItem(pytest.Item):
             if not (path.exists() or is_named or self.config.getoption("require_all")):
                 pytest.skip("todo")
             raise _NothingToDebugError(source.diagnosis(exercise, self._width))
-        if not is_named and workspace.is_untouched(exercise, source):
+        if self._is_left_out(run, source):
             if not self.config.getoption("require_all"):
                 pytest.skip("todo")
             raise _NothingToDebugError(f"{exercise.id}: todo. Open {shown_path(path)}")
 
-        verdict = run.grader.grade(exercise, source, path, stop_at_breakpoint=True)
+        verdict = run.grade(Job(exercise, source, path, stop_at_breakpoint=True))
         if verdict.breakpoint:
             from stridewise.grading.debugging import stop_at_breakpoints
 

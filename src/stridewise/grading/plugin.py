@@ -1,6 +1,7 @@
 """The pytest plugin: one test item for each exercise, graded in the worker."""
 
 from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from stridewise.course.catalogue import Exercise, load_course
 from stridewise.course.errors import CourseError
 from stridewise.course.strays import notices
 from stridewise.course.workspace import Workspace
+from stridewise.grading.helpers import Helpers, Job, helpers_for
 from stridewise.grading.item import RUN, ExerciseFile, ExerciseItem, Run
 from stridewise.grading.supervisor import Grader
 
@@ -34,7 +36,8 @@ class Grading:
         self.config = config
         self.course = load_course()
         self.workspace = Workspace.around(config.rootpath, self.course)
-        self.run = config.stash[RUN] = Run(self.workspace, Grader(self.course), self._named())
+        grader, helpers = Grader(self.course), Helpers(self.course)
+        self.run = config.stash[RUN] = Run(self.workspace, grader, helpers, self._named())
         self._items: list[ExerciseItem] = []
         self._exercises_folder = self.workspace.root / "exercises"
         self._checks_folder = self.course.root / "tests" / "grading"
@@ -72,7 +75,8 @@ class Grading:
     def pytest_sessionstart(self) -> None:
         """When a worker is sure to be needed, it loads torch while pytest collects."""
         self.run.width = terminal_width()  # during a test, the output is not the terminal
-        if self.run.named and not self.config.getoption("collectonly"):
+        is_needed = self.run.named or self.config.getoption("solutions")
+        if is_needed and not self.config.getoption("collectonly"):
             self.run.grader.start()
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -119,6 +123,24 @@ class Grading:
             reporter.showfspath = False  # or every exercise takes a line to say "s"
             if self.config.getoption("reportchars") == "fE":  # each diagnosis again, cut short
                 reporter.reportchars = "w"
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        try:
+            if helpers_for(len(self._items)) and not self.config.getoption("collectonly"):
+                jobs = self._expected_jobs()
+                self.run.helpers.start(jobs, helpers_for(len(jobs)))
+            return (yield)
+        finally:
+            self.run.helpers.close()
+
+    def _expected_jobs(self) -> list[Job]:
+        jobs = []
+        for item in self._items:
+            with suppress(CourseError, OSError, SyntaxError):  # the item reports it when it runs
+                if job := item.expected_job():
+                    jobs.append(job)
+        return jobs
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.config.getoption("collectonly"):
