@@ -19,7 +19,7 @@ from stridewise.grading.reading import read_or_refuse
 from stridewise.grading.supervisor import GivenUpError, Grader
 from stridewise.grading.verdict import Verdict
 
-_TICK = 0.01
+_TICK = 0.005
 _BETWEEN_SEARCHES = 1.0  # seconds
 _PATIENCE = 0.5  # seconds. Finishing a stale grading is quicker than starting a new worker.
 

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from stridewise.course.commands import shown_path
@@ -108,6 +108,6 @@ class Progress:
             return {}
 
     def _write(self, records: dict[str, Record]) -> None:
-        exercises = {name: asdict(record) for name, record in sorted(records.items())}
-        text = json.dumps({"format": FORMAT, "exercises": exercises}, indent=1)
+        exercises = {name: vars(record) for name, record in sorted(records.items())}
+        text = json.dumps({"format": FORMAT, "exercises": exercises})
         write_atomically(self._path, f"{text}\n".encode())

@@ -2,6 +2,7 @@
 
 import errno
 from enum import StrEnum
+from io import FileIO
 from pathlib import Path
 from stat import S_ISREG
 
@@ -66,8 +67,11 @@ class Workspace:
         try:
             if not S_ISREG((status := path.stat()).st_mode):  # a pipe would block for ever
                 raise OSError(errno.EINVAL, "not an ordinary file", str(path))
-            with path.open("rb") as file:
-                return file.read(self._most_bytes + 1 if status.st_size > self._most_bytes else -1)
+            if status.st_size > self._most_bytes:
+                with path.open("rb") as file:
+                    return file.read(self._most_bytes + 1)
+            with FileIO(path) as file:  # `watch` reads every file at every verdict, so no buffer
+                return file.readall()
         except (FileNotFoundError, NotADirectoryError):
             return None
 

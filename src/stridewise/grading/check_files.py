@@ -78,7 +78,9 @@ def load_checks(path: Path) -> CheckFile:
     show_lines_of(filename, text)
     module = sys.modules[f"checks of {path.stem}"] = ModuleType(f"checks of {path.stem}")
     names = vars(module)
-    exec(compile(_migrated(ast.parse(text, filename)), filename, "exec"), names)
+    has_old_names = any(name in text for name in _RENAMED)  # a walk of the tree is slow
+    code = _migrated(ast.parse(text, filename)) if has_old_names else text
+    exec(compile(code, filename, "exec"), names)
     checks = [Check.of(name, value) for name, value in names.items() if name.startswith("test_")]
     if not checks:
         raise CourseError(f"{path} has no checks. Add a test_* function.")

@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from operator import is_
 from pathlib import Path
 from typing import Any
 
@@ -90,14 +91,34 @@ def _put_back(read: Callable[[], Any], write: Callable[[Any], object], value: An
         write(value)
 
 
+class _Namespace:
+    """Naming thousands of functions is slow, so it is done again only after a change."""
+
+    def __init__(self, prefix: str, owner: object) -> None:
+        self._prefix, self._owner = prefix, owner
+        self._members: dict[str, object] = {}
+        self._functions: dict[str, int] = {}
+
+    def functions(self) -> dict[str, int]:
+        known, members = self._members, vars(self._owner).copy()
+        if list(members) != list(known) or not all(map(is_, members.values(), known.values())):
+            self._members = members
+            self._functions = {
+                f"{self._prefix}.{name}": id(value)
+                for name, value in members.items()
+                if callable(value)
+            }
+        return self._functions
+
+
+_WATCHED = [_Namespace(prefix, owner) for prefix, owner in _NAMESPACES.items()]
+
+
 def fingerprint() -> dict[str, object]:
     """State that cannot be put back safely. If it changes, the worker is replaced."""
-    functions = {
-        f"{prefix}.{name}": id(value)
-        for prefix, namespace in _NAMESPACES.items()
-        for name, value in list(vars(namespace).items())
-        if callable(value)
-    }
+    functions: dict[str, int] = {}
+    for namespace in _WATCHED:
+        functions |= namespace.functions()
     return {
         **functions,
         **ambient_state(),
