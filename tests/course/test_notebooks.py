@@ -9,6 +9,9 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 
 from stridewise.course.catalogue import load_course
+from stridewise.marking.notebooks import cells_of
+from stridewise.site.markers import EXERCISES_MARKER
+from stridewise.site.notebook import render_notebook
 
 every_lesson = pytest.mark.parametrize("lesson", load_course().lessons, ids=lambda it: it.id)
 SITE_MARKUP = r"^!!! |```predict|<!--|\{ \.|<div|markdown=|\]\((?!https://)"
@@ -67,3 +70,10 @@ def test_an_exercise_is_graded_in_its_cell(course, tmp_path):
     assert right[0].data["text/plain"] == "own_copy: solved."
     assert "image/svg+xml" in drawing[0].data and drawing[1].text == "after\n"
     assert "Did you mean own_copy?" in str(misspelt)
+
+
+def test_grading_a_class_finds_the_exercises_of_our_own_notebook(course):
+    lesson = course.lessons[0]
+    notebook = render_notebook(lesson, ["# Title\nText", EXERCISES_MARKER], site="")
+    found = [cell.exercise for cell in cells_of(notebook.encode()) if cell.exercise]
+    assert found == list(lesson.exercise_ids)
