@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 
-from stridewise._text.evidence import EvidenceError
+from stridewise._text.evidence import EvidenceError, Table
 from stridewise._text.words import size
 from stridewise.checks import looking
 from stridewise.course.rules import BrokenRuleError, Rule
@@ -15,6 +15,7 @@ from stridewise.profiling.allocations import Allocations, measuring
 # tile of up to 28 KiB, so measure on inputs of 256 KiB or more.
 SLACK = 32 * 1024
 _MOST_PRINTED = 2000
+_ALIVE = "This memory was alive at the peak, listed by the line that allocated it:"
 
 
 class _OnlyTheStart(io.TextIOBase):
@@ -46,7 +47,11 @@ def assert_allocates_at_most(nbytes: int) -> Iterator[None]:
         yield
     if made.total_bytes > nbytes:
         spent = f"Your code allocated {made.spell(made.total_bytes)}"
-        raise _over_budget(f"{spent}, and the limit is {size(nbytes)}.", made)
+        sentence = f"{spent}, and the limit is {size(nbytes)}. These lines allocated memory"
+        lines = made.lines_table()
+        if lines == made.peak_table():
+            raise _over_budget(made, f"{sentence}, and all of it was alive at the peak:", lines)
+        raise _over_budget(made, f"{sentence}:", lines, _ALIVE, made.peak_table())
 
 
 @contextmanager
@@ -56,11 +61,11 @@ def assert_holds_at_most(nbytes: int) -> Iterator[None]:
         yield
     if made.peak_bytes > nbytes:
         spent = f"Your code held {made.spell(made.peak_bytes)} at one time"
-        raise _over_budget(f"{spent}, and the limit is {size(nbytes)}.", made)
+        sentence = f"{spent}, and the limit is {size(nbytes)}. {_ALIVE}"
+        raise _over_budget(made, sentence, made.peak_table())
 
 
-def _over_budget(sentence: str, made: Allocations) -> AssertionError:
-    evidence = (f"{sentence} These lines allocated memory:", made.lines_table())
+def _over_budget(made: Allocations, *evidence: str | Table) -> AssertionError:
     if any(line.in_python for line in made.lines):
         return BrokenRuleError(Rule.ALL_MEMORY_COUNTS, *evidence)
     return EvidenceError(*evidence)

@@ -1,19 +1,23 @@
 """Limits on the peak of an answer, with a diagnosis that shows what was alive."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
-from stridewise._text.evidence import EvidenceError
+from stridewise._text.evidence import Evidence, EvidenceError, evidence
 from stridewise._text.words import size
 from stridewise._torch.process import import_compiler
 from stridewise.checks.budgets import printing_little
 from stridewise.memory.walk import walk
-from stridewise.profiling.profile import device_named, profiling
+from stridewise.profiling.profile import device_named, profiling, tracking
 from stridewise.profiling.report import Profile, kinds_table, lines_table
+from stridewise.profiling.tracker import Tracker
+from stridewise.trace.ids import SIMULATED
 
-__all__ = ["assert_fits_in", "peak_of"]
+__all__ = ["alive_at_the_peak", "assert_fits_in", "following_the_gpu", "peak_of"]
+
+_OLDER = "(it existed before your code ran)"
 
 import_compiler()  # an optimizer would, and that takes seconds, which are not the learner's
 
@@ -44,5 +48,25 @@ def _within(nbytes: int, measuring: AbstractContextManager[Profile]) -> Iterator
             "This is what was alive at the peak:",
             kinds_table(found.at_peak),
             "These lines allocated that memory:",
-            lines_table(found.at_peak, "(it existed before your code ran)"),
+            lines_table(found.at_peak, _OLDER),
         )
+
+
+def alive_at_the_peak(result: Profile) -> Evidence:
+    """For a check that compares the peak of `peak_of` by itself."""
+    sentence = f"The tensors had a peak of {size(result.peak_bytes)}. This is what was alive then:"
+    return evidence(sentence, lines_table(result.at_peak, _OLDER))
+
+
+@contextmanager
+def following_the_gpu(*given: torch.Tensor) -> Iterator[Callable[[str], Evidence]]:
+    """For a budget at another moment than the peak. Use it inside a simulation.
+
+    It gives a function. That takes a sentence, and adds a table of the GPU tensors that are alive
+    now: those of `given`, and the new ones.
+    """
+    tracker = Tracker(SIMULATED, finds_growth=False)
+    with tracking(tracker):
+        tracker.add_existing(list(given))
+        del given
+        yield lambda sentence: evidence(sentence, lines_table(tracker.alive_on(SIMULATED), _OLDER))

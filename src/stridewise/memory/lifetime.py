@@ -11,6 +11,7 @@ import torch
 from stridewise.memory.pieces import pieces
 from stridewise.memory.placement import owner_of
 from stridewise.memory.solver import UndecidedError
+from stridewise.memory.weak_tensors import WeakTensors
 
 
 class Watch:
@@ -18,14 +19,22 @@ class Watch:
 
     def __init__(self, array: Any, name: str) -> None:
         found = pieces(array, name)
-        self._owners = [weakref.ref(owner_of(piece.array)) for piece in found]
+        self._owners: list[weakref.ref[Any]] = []
+        self._opaque: WeakTensors[None] = WeakTensors()  # an MKL-DNN tensor has no storage
+        for owner in (owner_of(piece.array) for piece in found):
+            if isinstance(owner, torch.Tensor):
+                self._opaque[owner] = None
+            else:
+                self._owners.append(weakref.ref(owner))
         storages = {piece.placement.storage_id: piece.placement.storage for piece in found}
         self._storage_ids = storages.keys()
         self.nbytes = sum(storage.shape[0] for storage in storages.values())
 
     @property
     def is_alive(self) -> bool:
-        return any(owner() is not None for owner in self._owners)
+        return any(owner() is not None for owner in self._owners) or any(
+            self.is_used_by(tensor) for tensor, _ in self._opaque.items()
+        )
 
     def is_used_by(self, array: Any) -> bool:
         with suppress(UndecidedError):

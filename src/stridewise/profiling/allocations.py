@@ -28,20 +28,13 @@ class Allocations:
     total_bytes: int = 0
     peak_bytes: int = 0
     lines: list[AllocatingLine] = field(default_factory=list)
+    at_peak: list[AllocatingLine] = field(default_factory=list)
 
     def lines_table(self) -> Table:
-        rows = [
-            [
-                # The size of Python's own objects moves by a few bytes from run to run.
-                f"about {size(_two_digits(line.nbytes))}" if line.in_python else size(line.nbytes),
-                line.place,
-                line.code + ("  (NumPy or Python)" if line.in_python else ""),
-            ]
-            for line in sorted(self.lines, key=_order_shown)[:_MOST_LINES_SHOWN]
-        ]
-        if hidden := len(self.lines) - len(rows):
-            rows.append([f"and {hidden} more", "", ""])
-        return Table(rows)
+        return _table_of(self.lines)
+
+    def peak_table(self) -> Table:
+        return _table_of(self.at_peak)
 
     def spell(self, nbytes: int) -> str:
         if any(line.in_python for line in self.lines):
@@ -55,6 +48,21 @@ class Allocations:
         return (
             f"Allocated {total} in all, at most {peak} at once.\n{table(self.lines_table().rows)}"
         )
+
+
+def _table_of(lines: list[AllocatingLine]) -> Table:
+    rows = [
+        [
+            # The size of Python's own objects moves by a few bytes from run to run.
+            f"about {size(_two_digits(line.nbytes))}" if line.in_python else size(line.nbytes),
+            line.place,
+            line.code + ("  (NumPy or Python)" if line.in_python else ""),
+        ]
+        for line in sorted(lines, key=_order_shown)[:_MOST_LINES_SHOWN]
+    ]
+    if hidden := len(lines) - len(rows):
+        rows.append([f"and {hidden} more", "", ""])
+    return Table(rows)
 
 
 def _order_shown(line: AllocatingLine) -> tuple[int, int]:
@@ -76,6 +84,7 @@ def allocations() -> AbstractContextManager[Allocations]:
     - `peak_bytes`: the largest number of those bytes that were in use at the same time.
     - `lines`: the lines of your code that allocated memory, with the largest allocation first.
       Each item has the attributes `filename`, `lineno`, `code` and `nbytes`.
+    - `at_peak`: the same kind of list, for only the bytes that were in use at the peak.
 
     Tensors are counted exactly, including the temporary tensors inside an operation. NumPy arrays
     and Python objects are counted approximately, and only if a line allocates more than 16 KiB.
@@ -126,11 +135,21 @@ def _add_up(made: Allocations, tracer: LineTracer, byteless: BytelessCalls) -> N
     by_tensors, usages = Counter(tracer.by_tensors), byteless.tracker.inventory.usages.values()
     for site, nbytes in (made_at for usage in usages for made_at in usage.ever_made.items()):
         by_tensors[site.filename, site.lineno] += nbytes
-    for in_python, sizes in ((False, +by_tensors), (True, by_python)):
-        for at, nbytes in sizes.items():
-            code = SourceLine.at(*at).code
-            made.lines.append(AllocatingLine(*at, code, nbytes, in_python))
-    made.lines.sort(key=lambda line: -line.nbytes)
+    made.lines = _lines_of(by_tensors, by_python)
+    tensors_at_peak = tracer.tensors_at_peak
+    for item in (item for usage in usages for item in usage.at_peak()):
+        tensors_at_peak[item.site.filename, item.site.lineno] += item.nbytes
+    python_at_peak = {at: n for at, n in tracer.python_at_peak.items() if at in by_python}
+    made.at_peak = _lines_of(tensors_at_peak, python_at_peak)
     made.total_bytes = sum(line.nbytes for line in made.lines)
     of_tensors = tracer.tensors_peak + sum(usage.peak_bytes for usage in usages)
     made.peak_bytes = of_tensors + min(tracer.heap_peak, sum(by_python.values()))
+
+
+def _lines_of(by_tensors: Counter[Place], by_python: dict[Place, int]) -> list[AllocatingLine]:
+    lines = [
+        AllocatingLine(*at, SourceLine.at(*at).code, nbytes, in_python)
+        for in_python, sizes in ((False, +by_tensors), (True, by_python))
+        for at, nbytes in sizes.items()
+    ]
+    return sorted(lines, key=lambda line: -line.nbytes)

@@ -59,7 +59,11 @@ class LineTracer:
         self._idle: set[Place] = set()
         self._is_inside_a_look = False
         self.tensors_peak = self.heap_peak = self._tensor_bytes = 0
-        self._alive: dict[int, int] = {}  # the size of each tensor, by its address
+        self._alive: dict[int, tuple[Place, int]] = {}  # each tensor's line and size, by address
+        self._tensors_alive: Counter[Place] = Counter()
+        self._tensors_at_peak: Counter[Place] | None = None  # None while the peak is the present
+        self._large_alive: Counter[Place] = Counter()
+        self._large_at_peak: Counter[Place] = Counter()
         self._frame, self._is_free = frame, is_free
         self._place = self._recorded_place = (frame.f_code.co_filename, frame.f_lineno)
         self._marks: dict[Place, str] = {}
@@ -130,8 +134,20 @@ class LineTracer:
     def by_python(self) -> dict[Place, int]:
         """Small objects count only if they pile up. One line may make what the next line frees."""
         sizes = Counter(self._large_growth)
-        for place, nbytes in self._small_growth.items():
+        for place, nbytes in (+self._small_growth).items():  # freeing does not undo an allocation
             sizes[place] += min(nbytes, self.heap_peak)
+        return {place: nbytes for place, nbytes in sizes.items() if nbytes > _PYTHON_NOISE_BYTES}
+
+    @property
+    def tensors_at_peak(self) -> Counter[Place]:
+        return +(self._tensors_alive if self._tensors_at_peak is None else self._tensors_at_peak)
+
+    @property
+    def python_at_peak(self) -> dict[Place, int]:
+        """An estimate, because `tracemalloc` gives only the size of the whole heap."""
+        piled_up = +self._small_growth  # without the lines that freed more than they made
+        sizes = self._large_at_peak + piled_up
+        sizes &= Counter({place: min(n, self.heap_peak) for place, n in self.by_python.items()})
         return {place: nbytes for place, nbytes in sizes.items() if nbytes > _PYTHON_NOISE_BYTES}
 
     def _can_restart(self, frame: FrameType | None) -> bool:
@@ -154,14 +170,33 @@ class LineTracer:
     def _weigh_heap(self) -> None:
         now, peak = tracemalloc.get_traced_memory()
         if self._place is not LOOKING:
-            if peak - self._heap > _PYTHON_NOISE_BYTES:  # it counts, though it may be gone
-                self._large_growth[self._place] += peak - self._heap
+            rise, change = peak - self._heap, now - self._heap
+            if is_large := rise > _PYTHON_NOISE_BYTES:  # it counts, though it may be gone
+                self._large_growth[self._place] += rise
             else:
-                self._small_growth[self._place] += now - self._heap
-            self.heap_peak = max(self.heap_peak, self._heap_grown + peak - self._heap)
-            self._heap_grown += now - self._heap
+                self._small_growth[self._place] += change
+            if self._heap_grown + rise > self.heap_peak:
+                self.heap_peak = self._heap_grown + rise
+                if is_large or self._large_alive or self._large_at_peak:
+                    self._large_at_peak = self._large_alive.copy()
+                if is_large:
+                    self._large_at_peak[self._place] += rise
+            if abs(change) > _PYTHON_NOISE_BYTES:
+                self._follow_large_objects(change)
+            self._heap_grown += change
         self._heap = now
         tracemalloc.reset_peak()
+
+    def _follow_large_objects(self, change: int) -> None:
+        """Freed bytes are taken from the line whose live bytes are nearest to that amount."""
+        alive, freed = self._large_alive, -change
+        if change > 0:
+            alive[self._place] += change
+        while freed > _PYTHON_NOISE_BYTES and alive:
+            _, place = min((abs(nbytes - freed), place) for place, nbytes in alive.items())
+            taken = min(alive[place], freed)
+            alive -= Counter({place: taken})
+            freed -= taken
 
     def _forget_heap_growth(self) -> None:
         self._heap = tracemalloc.get_traced_memory()[0]
@@ -173,9 +208,15 @@ class LineTracer:
             place = self._place_of_mark.get(event.name, place)
             if event.nbytes > 0 and place is not LOOKING:
                 self.by_tensors[place] += event.nbytes
-                self._alive[event.address] = event.nbytes
+                self._alive[event.address] = place, event.nbytes
+                self._tensors_alive[place] += event.nbytes
                 self._tensor_bytes += event.nbytes
-                self.tensors_peak = max(self.tensors_peak, self._tensor_bytes)
-            elif event.nbytes < 0:
-                self._tensor_bytes -= self._alive.pop(event.address, 0)
+                if self._tensor_bytes > self.tensors_peak:
+                    self.tensors_peak, self._tensors_at_peak = self._tensor_bytes, None
+            elif event.nbytes < 0 and event.address in self._alive:
+                if self._tensors_at_peak is None:
+                    self._tensors_at_peak = self._tensors_alive.copy()
+                made_at, nbytes = self._alive.pop(event.address)
+                self._tensors_alive[made_at] -= nbytes
+                self._tensor_bytes -= nbytes
         self._recorded_place = place

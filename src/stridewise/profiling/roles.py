@@ -1,12 +1,12 @@
 """Which tensors are parameters, gradients and optimizer state, and of which module."""
 
-import weakref
 from typing import Any
 
 from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from stridewise.memory.weak_tensors import WeakTensors
 from stridewise.profiling.inventory import Inventory
 from stridewise.profiling.module_names import ModuleNames
 from stridewise.profiling.watching import tensors_in
@@ -18,12 +18,11 @@ class Roles:
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, self._names = inventory, ModuleNames()
-        self._parameters: dict[int, tuple[weakref.ref[Tensor], str]] = {}
+        self._parameters: WeakTensors[str] = WeakTensors()  # with the name of the module
 
     def add_parameter(self, parameter: Tensor, module: str = "") -> None:
-        key, known = id(parameter), self._parameters
-        module = module or (known[key][1] if key in known else "")
-        known[key] = (weakref.ref(parameter, lambda _: known.pop(key, None)), module)
+        module = module or self._parameters.get(parameter, "")
+        self._parameters[parameter] = module
         self._inventory.label(parameter, Kind.PARAMETERS, module)
 
     def known_name(self, module: Module) -> str:
@@ -41,11 +40,10 @@ class Roles:
         """Again and again, because `to()` gives a parameter a new storage with no warning."""
         label = self._inventory.label
         self._inventory.catch_up()
-        for reference, module in list(self._parameters.values()):
-            if (parameter := reference()) is not None:
-                label(parameter, Kind.PARAMETERS, module)
-                if parameter.is_leaf and parameter.grad is not None:
-                    label(parameter.grad, Kind.GRADIENTS, module)
+        for parameter, module in self._parameters.items():
+            label(parameter, Kind.PARAMETERS, module)
+            if parameter.is_leaf and parameter.grad is not None:
+                label(parameter.grad, Kind.GRADIENTS, module)
 
     def label_optimizer(self, optimizer: Optimizer) -> None:
         label = self._inventory.label
@@ -53,7 +51,7 @@ class Roles:
         groups: Any = getattr(optimizer, "param_groups", ())  # it may be half built
         for parameter in (it for group in groups for it in group["params"]):
             self.add_parameter(parameter)
-            module = self._parameters[id(parameter)][1]
+            module = self._parameters.get(parameter, "")
             if parameter.grad is not None:
                 label(parameter.grad, Kind.GRADIENTS, module)
             for tensor in tensors_in(list(optimizer.state.get(parameter, {}).values())):

@@ -26,6 +26,7 @@ from stridewise.memory.pieces import pieces, touching
 from stridewise.memory.placement import Array, is_hollow
 from stridewise.memory.solver import UndecidedError
 from stridewise.memory.walk import walk
+from stridewise.memory.weak_tensors import WeakTensors
 from stridewise.profiling.module_calls import running
 from stridewise.profiling.module_names import ModuleNames
 from stridewise.profiling.storages import instances_of, storages_of
@@ -142,13 +143,15 @@ class Saved:
         self._key, self._thread = object(), threading.get_ident()
         self._savers: weakref.WeakKeyDictionary[UntypedStorage, weakref.WeakSet[_Saver]]
         self._savers = weakref.WeakKeyDictionary()
-        self._unread: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self._unread: WeakTensors[None] = WeakTensors()
         self._lines: OrderedDict[int, tuple[str, int]] = OrderedDict()  # by the node's number
-        self._unread.update({id(it): it for it in instances_of(Tensor)})
+        for tensor in instances_of(Tensor):
+            self._unread[tensor] = None
         self._last_number = next_node_number() - 1
 
     def saw(self, tensors: list[Tensor]) -> None:
-        self._unread.update({id(it): it for it in tensors})
+        for tensor in tensors:
+            self._unread[tensor] = None
         if (number := next_node_number() - 1) != self._last_number:
             self._lines[number], self._last_number = own_line(self._thread), number
             if len(self._lines) > _MOST_LINES_REMEMBERED:
@@ -162,7 +165,7 @@ class Saved:
             yield from sorted(it.description for it in savers if storage in it.storages)
 
     def _read_new_nodes(self) -> None:
-        tensors = list(self._unread.values())
+        tensors = [tensor for tensor, _ in self._unread.items()]
         self._unread.clear()
         for tensor in tensors:
             for node in new_nodes(node_of(tensor), lambda it: self._key in it.metadata):
