@@ -1,6 +1,9 @@
 """The Python face of a device tensor: `.device`, `.to` and `device=`."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from traceback import walk_tb
 from types import FunctionType
 from typing import Any
 
@@ -35,6 +38,7 @@ _ANSWERS: dict[Any, object] = {
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new)
 _METHODS = Tensor.split.__module__
 _PLAIN = frozenset({Tensor})
+_ONLY_WHEN_SIMULATED = ("stridewise.", "torch._ops")  # modules, by the start of the name
 
 
 class Functions(TorchFunctionMode):
@@ -79,13 +83,18 @@ class Functions(TorchFunctionMode):
         kwargs = kwargs or {}
         if self._machine.is_closed:  # a thread can outlive the simulation
             return func(*args, **kwargs)
-        if (handler := self._handlers.get(func)) is not None:
-            return handler(func, *args, **kwargs)
-        is_in_python = type(func) is FunctionType and func.__module__ != _METHODS
-        if is_in_python and _PLAIN.issuperset(types) and can_redispatch(func):
-            with self:  # a function that is written in Python asks its tensors where they are
-                return redispatch(func, types, args, kwargs)
-        return self.call(func, args, kwargs)
+        try:
+            if (handler := self._handlers.get(func)) is not None:
+                return handler(func, *args, **kwargs)
+            is_in_python = type(func) is FunctionType and func.__module__ != _METHODS
+            if is_in_python and _PLAIN.issuperset(types) and can_redispatch(func):
+                with self:  # a function that is written in Python asks its tensors where they are
+                    return redispatch(func, types, args, kwargs)
+            return self.call(func, args, kwargs)
+        except Exception as error:
+            del args, kwargs
+            _clear_our_frames(error)
+            raise
 
     def call(
         self,
@@ -202,7 +211,7 @@ class Functions(TorchFunctionMode):
         told = self._take_device(func, kwargs)
         on_device = told == GPU if told else any(map(self._memory.on_device, model or data))
         if data and isinstance(data[0], Tensor):
-            result = self.call(lambda *args: func(*args, **kwargs), args, {})
+            result = self.call(partial(func, **kwargs), args, {})
         else:
             if any(self._memory.find(it) or has_no_values(it) for it in tensors_in(data)):
                 fetched = map_tensors(lambda it: self.fetch(it, "torch.tensor()"), args[is_method:])
@@ -231,6 +240,16 @@ class Functions(TorchFunctionMode):
         if buffer is None or not buffer.on_device:
             raise NotImplementedError("record_stream is for CUDA tensors, and this is on the CPU")
         buffer.allocation.record_stream(self._machine.queue(s.lane))
+
+
+def _clear_our_frames(error: BaseException | None) -> None:
+    """On a GPU these calls are in C++, so an exception does not keep their tensors alive."""
+    while error is not None:
+        for frame, _ in walk_tb(error.__traceback__):
+            if frame.f_globals.get("__name__", "").startswith(_ONLY_WHEN_SIMULATED):
+                with suppress(RuntimeError):  # the frame is still running
+                    frame.clear()
+        error = error.__context__
 
 
 def _device(func: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """Gives each operator's results their layouts and their blocks, and runs nothing."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -204,24 +205,27 @@ class KernelsWithNoValues(Kernels):
         # Writing through a mask has no meta kernel, and changes no shape.
         is_put = traits.name in ("index_put_", "_index_put_impl_", "masked_scatter_")
         described = None if is_put else self._shapes.of(func, traits, args, kwargs)
-
-        def made(it: Any) -> Any:
-            if isinstance(it, Argument):
-                tensor = tensors_in([args, *kwargs.values()])[it.position]
-                return tensor if tensor.shape == it.layout.shape else self._reshaped(tensor, it)
-            if isinstance(it, Layout):
-                if on_device:
-                    self._memory.require_room_for(it.nbytes)
-                tensor = hollow(it, stand_ins.of_result(func, traits, args, kwargs, it.dtype))
-                if on_device:
-                    self._memory.give_block(tensor.untyped_storage())
-                return tensor
-            return it
-
+        made = partial(self._made, func, args, kwargs, traits, on_device=on_device)
         with modes_off():
             result = args[0] if is_put else map_results(made, described)
             if traits.written:
                 self._follow_writes(func, args, kwargs, traits)
+        return result
+
+    def _made(
+        self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, result: Any, *, on_device: bool
+    ) -> Any:
+        """Not a closure: a traceback would keep its tensors alive, even after `clear_frames`."""
+        if isinstance(result, Argument):
+            tensor = tensors_in([args, *kwargs.values()])[result.position]
+            return tensor if tensor.shape == result.layout.shape else self._reshaped(tensor, result)
+        if isinstance(result, Layout):
+            if on_device:
+                self._memory.require_room_for(result.nbytes)
+            tensor = hollow(result, stand_ins.of_result(func, traits, args, kwargs, result.dtype))
+            if on_device:
+                self._memory.give_block(tensor.untyped_storage())
+            return tensor
         return result
 
     def _reshaped(self, out: Tensor, result: Argument) -> Tensor:

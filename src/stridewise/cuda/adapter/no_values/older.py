@@ -1,6 +1,7 @@
 """Whatever had values before a block with no values has the same values after it."""
 
 import gc
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -19,32 +20,39 @@ from stridewise._torch.tensors import member_tables
 from stridewise.cuda.adapter.hollow import has_no_values, restore_values
 from stridewise.cuda.adapter.memory import whole
 from stridewise.cuda.adapter.no_values.leftovers import mark_leftovers, revive
+from stridewise.memory.weak_tensors import WeakTensors
 from stridewise.profiling.storages import instances_of
 
 Table = dict[Any, Any]
 
 
 class _Before(NamedTuple):
-    tensor: Tensor
     data: Tensor
     grad: Tensor | None
     requires_grad: bool
 
 
 class _Older:
+    """It lets a tensor or a module die, because the block may have moved that to the GPU."""
+
     def __init__(self) -> None:
-        self._tensors: list[_Before] = []
+        self._tensors: WeakTensors[_Before] = WeakTensors()
         self._storages: dict[int, UntypedStorage] = {}
         self._bytes: dict[int, Tensor] = {}  # of the storages that were really written
-        self._tables: list[tuple[Table, Table]] = []  # each with a copy
+        # By the id of a module, an optimizer or a scheduler: its tables, each with a copy.
+        self._tables: dict[int, tuple[weakref.ref[Any], list[tuple[Table, Table]]]] = {}
         things = instances_of(Tensor, Module, Optimizer, LRScheduler)
         things += _named_and_frozen() if gc.get_freeze_count() else []
         for thing in things:
             if isinstance(thing, Tensor):
                 self._add(thing)
             else:
-                tables = (it for it in _tables_of(thing) if isinstance(it, dict))
-                self._tables += [(table, dict(table)) for table in tables]
+                self._add_tables(thing)
+
+    def _add_tables(self, owner: Any) -> None:
+        key, known = id(owner), self._tables
+        copies = [(table, dict(table)) for table in _tables_of(owner) if isinstance(table, dict)]
+        known[key] = weakref.ref(owner, lambda _: known.pop(key, None)), copies
 
     def _add(self, tensor: Tensor) -> None:
         revive(tensor)
@@ -57,7 +65,7 @@ class _Older:
             return
         self._storages[id(storage)] = storage
         grad = tensor.grad if tensor.is_leaf else None
-        self._tensors.append(_Before(tensor, tensor.data, grad, tensor.requires_grad))
+        self._tensors[tensor] = _Before(tensor.data, grad, tensor.requires_grad)
         if grad is not None:
             self._add(grad)
 
@@ -73,19 +81,21 @@ class _Older:
             restore_values(storage)
             if (saved := self._bytes.get(key)) is not None:
                 whole(storage)[: len(saved)].copy_(saved)
-        for tensor, data, grad, requires_grad in self._tensors:
+        for tensor, (data, grad, requires_grad) in self._tensors.items():
             if tensor.untyped_storage() is not data.untyped_storage():
                 tensor.data = data
             if tensor.is_leaf and tensor.requires_grad != requires_grad:
                 tensor.requires_grad_(requires_grad)
             if tensor.is_leaf and tensor.grad is not grad:
                 tensor.grad = grad
-        for table, before in self._tables:
+        for table, before in [pair for _, copies in list(self._tables.values()) for pair in copies]:
             if table.keys() != before.keys():
                 table.clear()
             table.update(before)
         # Now, because the simulation is in a cycle, and the next block would find these tensors.
-        self._tensors, self._storages, self._bytes, self._tables = [], {}, {}, []
+        for kept in (self._storages, self._bytes, self._tables):
+            kept.clear()
+        del self._tensors
 
 
 def _named_and_frozen() -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """The layouts of an operator's results, from its meta kernel, which is slow without a cache."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -91,9 +92,9 @@ def _from_meta(func: Any, traits: Traits, args: Args, kwargs: Kwargs) -> Any:
 
 
 def map_results(change: Callable[[Any], Any], value: Any) -> Any:
-    """Not a closure that calls itself: that is a cycle, and would keep tensors alive."""
+    """It makes no closure, because a cycle or a traceback would then keep tensors alive."""
     if isinstance(value, list | tuple) and not isinstance(value, Layout | Argument):
-        results = [map_results(change, it) for it in value]
+        results = list(map(partial(map_results, change), value))
         return results if isinstance(value, list) else tuple(results)
     return change(value)
 
