@@ -23,6 +23,8 @@ Also checked:
 - The optimizer may have state, such as momentum, which must last from step to step.
 - Some parameters may be frozen (requires_grad is False), or may not be used in the forward pass.
 - Two layers may use the same parameter.
+- Several models may be trained in this way at the same time. Each has its own stop.
+- After stop(), a model and its optimizers are freed when the caller drops the model and stop.
 
 You can assume: every .grad is None at the start, and at least one parameter is not frozen. The
 optimizer updates each parameter independently of the others. You may make one optimizer for each

@@ -46,7 +46,13 @@ def walk_the_graph(block: torch.nn.Module, x: torch.Tensor) -> int:
     """This needs no hook. It visits each node of the graph, and reads the attributes whose names
     start with _saved_. PyTorch does not promise those names.
     """
-    saved, seen, waiting = set(), {x.grad_fn}, [block(x).grad_fn]
+    outputs, waiting = [block(x)], []
+    for output in outputs:
+        if isinstance(output, tuple | list):  # as from an LSTM
+            outputs.extend(output)
+        elif torch.is_tensor(output):
+            waiting.append(output.grad_fn)
+    saved, seen = set(), {x.grad_fn}
     while waiting:
         node = waiting.pop()
         if node is None or node in seen:

@@ -47,14 +47,16 @@ def freeze_for_a_moment(
     backbone: Module, head: Module, optimizer: Optimizer, x: Tensor, y: Tensor
 ) -> None:
     """If neither the input nor the parameters require grad, autograd saves nothing. Afterwards, we
-    unfreeze only the parameters that we froze.
+    unfreeze only the parameters that we froze, even if the backbone runs out of memory.
     """
     optimizer.zero_grad()
     unfrozen = [p for p in backbone.parameters() if p.requires_grad]
     backbone.requires_grad_(False)
-    features = backbone(x)
-    for p in unfrozen:
-        p.requires_grad_(True)
+    try:
+        features = backbone(x)
+    finally:
+        for p in unfrozen:
+            p.requires_grad_(True)
     mse_loss(head(features), y).backward()
     optimizer.step()
 
@@ -176,4 +178,18 @@ def freezes_a_copy(
     optimizer.zero_grad()
     features = deepcopy(backbone).requires_grad_(False)(x)
     mse_loss(head(features), y).backward()
+    optimizer.step()
+
+
+@mistake(caught_by="test_the_head_stays_in_its_mode")
+def eval_for_the_head_too(
+    backbone: Module, head: Module, optimizer: Optimizer, x: Tensor, y: Tensor
+) -> None:
+    """Eval mode saves no memory, and it turns off the head's dropout."""
+    optimizer.zero_grad()
+    with torch.no_grad():
+        features = backbone(x)
+    was_training = head.training
+    mse_loss(head.eval()(features), y).backward()
+    head.train(was_training)
     optimizer.step()

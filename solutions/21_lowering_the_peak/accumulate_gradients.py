@@ -194,3 +194,21 @@ def keep_the_logits(
         logits.append(model(part))
         (F.cross_entropy(logits[-1], wanted, reduction="sum") / count).backward()
     return F.cross_entropy(torch.cat(logits), targets).item()
+
+
+@mistake(caught_by="test_other_last_layers")
+def reuse_the_logits(
+    model: torch.nn.Module, x: torch.Tensor, targets: torch.Tensor, size: int
+) -> float:
+    """The log-probabilities are written over the logits, which saves memory. But a last layer such
+    as Tanh has saved the logits for backward, and `.data` hides the write from autograd.
+    """
+    count = (targets != -100).sum()
+    total = 0.0
+    for part, wanted in zip(x.split(size), targets.split(size), strict=True):
+        logits = model(part)
+        logits.data.sub_(logits.data.logsumexp(dim=1, keepdim=True))
+        loss = F.cross_entropy(logits, wanted, reduction="sum") / count
+        loss.backward()
+        total += loss.item()
+    return total

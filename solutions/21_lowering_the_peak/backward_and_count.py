@@ -57,12 +57,15 @@ def in_an_inner_function(
 def from_the_log_probabilities(
     model: torch.nn.Module, tokens: torch.Tensor, targets: torch.Tensor
 ) -> int:
-    """The logits never get a name. The name `log_probs` costs nothing at the peak, because
-    autograd has saved that tensor and still needs it then.
+    """The name `scores` moves from the logits to the log-probabilities. Those cost nothing at the
+    peak, because autograd still needs them then. The count comes from the logits: in bfloat16, two
+    different logits often give the same log-probability.
     """
-    log_probs = model(tokens).log_softmax(dim=-1)
-    F.nll_loss(log_probs.flatten(0, 1), targets.flatten()).backward()
-    return int((log_probs.argmax(dim=-1) == targets).sum())
+    scores = model(tokens)
+    correct = (scores.argmax(dim=-1) == targets).sum()
+    scores = scores.log_softmax(dim=-1)
+    F.nll_loss(scores.flatten(0, 1), targets.flatten()).backward()
+    return int(correct)
 
 
 @mistake(caught_by="test_the_logits_are_freed", starter=True)
@@ -114,5 +117,66 @@ def clear_the_gradients(model: torch.nn.Module, tokens: torch.Tensor, targets: t
     loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten())
     correct = (logits.argmax(dim=-1) == targets).sum()
     del logits
+    loss.backward()
+    return int(correct)
+
+
+@mistake(caught_by="test_the_logits_are_not_overwritten")
+def reuse_the_logits(model: torch.nn.Module, tokens: torch.Tensor, targets: torch.Tensor) -> int:
+    """The gradient of the logits is written over the logits, which saves memory. But a last layer
+    such as Tanh has saved the logits for backward, and `.data` hides the write from autograd.
+    """
+    logits = model(tokens)
+    correct = (logits.argmax(dim=-1) == targets).sum()
+    gradient = logits.data.copy_(logits.data.softmax(dim=-1))
+    gradient.scatter_add_(-1, targets[..., None], -torch.ones_like(gradient[..., :1]))
+    logits.backward(gradient.div_(targets.numel()))
+    return int(correct)
+
+
+@mistake(caught_by="test_the_logits_are_not_overwritten")
+def shift_in_place(model: torch.nn.Module, tokens: torch.Tensor, targets: torch.Tensor) -> int:
+    """Subtracting the largest logit does not change the loss. But the last layer may have saved
+    the logits, and then backward raises an error.
+    """
+    logits = model(tokens)
+    correct = (logits.argmax(dim=-1) == targets).sum()
+    logits -= logits.detach().amax(dim=-1, keepdim=True)
+    loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten())
+    del logits
+    loss.backward()
+    return int(correct)
+
+
+@mistake(caught_by="test_the_model_stays_in_its_mode")
+def count_in_eval_mode(model: torch.nn.Module, tokens: torch.Tensor, targets: torch.Tensor) -> int:
+    """The same forward pass gives the loss, so eval mode also turns off dropout for training."""
+    was_training = model.training
+    logits = model.eval()(tokens)
+    model.train(was_training)
+    loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten())
+    correct = (logits.argmax(dim=-1) == targets).sum()
+    del logits
+    loss.backward()
+    return int(correct)
+
+
+@mistake(caught_by="test_close_logits_are_counted")
+def count_the_log_probabilities(
+    model: torch.nn.Module, tokens: torch.Tensor, targets: torch.Tensor
+) -> int:
+    """In bfloat16, two different logits often give the same log-probability."""
+    log_probs = model(tokens).log_softmax(dim=-1)
+    F.nll_loss(log_probs.flatten(0, 1), targets.flatten()).backward()
+    return int((log_probs.argmax(dim=-1) == targets).sum())
+
+
+@mistake(caught_by="test_the_logits_are_not_overwritten")
+def empty_the_storage(model: torch.nn.Module, tokens: torch.Tensor, targets: torch.Tensor) -> int:
+    """This frees the logits under every name, even if the last layer saved them for backward."""
+    logits = model(tokens)
+    loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten())
+    correct = (logits.argmax(dim=-1) == targets).sum()
+    logits.untyped_storage().resize_(0)
     loss.backward()
     return int(correct)

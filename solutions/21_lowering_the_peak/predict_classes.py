@@ -59,7 +59,7 @@ def through_a_list(model: torch.nn.Module, x: torch.Tensor, size: int) -> torch.
             logits = model(part)
         best = logits == logits.amax(dim=1, keepdim=True)
         classes += best.byte().argmax(dim=1).tolist()
-    return torch.tensor(classes)
+    return torch.tensor(classes, device=x.device)
 
 
 @mistake(caught_by="test_one_micro_batch_fits", starter=True)

@@ -23,6 +23,8 @@ Also checked:
 - The optimizer may have state, such as momentum, which must last from step to step.
 - Some parameters may be frozen (requires_grad is False), or may not be used in the forward pass.
 - Two layers may use the same parameter.
+- Several models may be trained in this way at the same time. Each has its own stop.
+- After stop(), a model and its optimizers are freed when the caller drops the model and stop.
 
 You can assume: every .grad is None at the start, and at least one parameter is not frozen. The
 optimizer updates each parameter independently of the others. You may make one optimizer for each
@@ -40,7 +42,8 @@ MakeOptimizer = Callable[[list[torch.Tensor]], torch.optim.Optimizer]
 
 def step_in_backward(model: torch.nn.Module, make_optimizer: MakeOptimizer) -> Callable[[], None]:
     """Each parameter has its own optimizer, which is made once and keeps its state. The hook runs
-    when the gradient is complete, even if two layers use the parameter.
+    when the gradient is complete, even if two layers use the parameter. The hooks keep the
+    parameters alive until they are removed, so call stop() in a `finally` block.
     """
     trained = [it for it in model.parameters() if it.requires_grad]
     optimizers = {it: make_optimizer([it]) for it in trained}
@@ -214,6 +217,71 @@ def two_hooks_for_a_tied_weight(
 
     def stop() -> None:
         for hook in hooks.values():
+            hook.remove()
+
+    return stop
+
+
+@mistake(caught_by="test_two_models")
+def a_global_dict(model: torch.nn.Module, make_optimizer: MakeOptimizer) -> Callable[[], None]:
+    """A second call replaces the dict, so the hooks of the first model lose their optimizers."""
+    global optimizers
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizers = {parameter: make_optimizer([parameter]) for parameter in trained}
+
+    def update(parameter: torch.Tensor) -> None:
+        optimizers[parameter].step()
+        parameter.grad = None
+
+    hooks = [parameter.register_post_accumulate_grad_hook(update) for parameter in trained]
+
+    def stop() -> None:
+        for hook in hooks:
+            hook.remove()
+
+    return stop
+
+
+@mistake(caught_by="test_starting_again")
+def an_optimizer_on_each_parameter(
+    model: torch.nn.Module, make_optimizer: MakeOptimizer
+) -> Callable[[], None]:
+    """The optimizer stays on its parameter after stop(), so a later call uses the old optimizer."""
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    for parameter in trained:
+        if not hasattr(parameter, "_optimizer"):
+            parameter._optimizer = make_optimizer([parameter])
+
+    def update(parameter: torch.Tensor) -> None:
+        parameter._optimizer.step()
+        parameter.grad = None
+
+    hooks = [parameter.register_post_accumulate_grad_hook(update) for parameter in trained]
+
+    def stop() -> None:
+        for hook in hooks:
+            hook.remove()
+
+    return stop
+
+
+@mistake(caught_by="test_the_model_is_freed")
+def a_dict_for_all_calls(
+    model: torch.nn.Module, make_optimizer: MakeOptimizer
+) -> Callable[[], None]:
+    """Every call adds to one global dict, which keeps each model and its optimizer state alive."""
+    optimizers = globals().setdefault("OPTIMIZERS", {})
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizers.update({parameter: make_optimizer([parameter]) for parameter in trained})
+
+    def update(parameter: torch.Tensor) -> None:
+        optimizers[parameter].step()
+        parameter.grad = None
+
+    hooks = [parameter.register_post_accumulate_grad_hook(update) for parameter in trained]
+
+    def stop() -> None:
+        for hook in hooks:
             hook.remove()
 
     return stop

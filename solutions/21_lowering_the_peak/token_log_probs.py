@@ -51,17 +51,19 @@ def token_log_probs(
 def with_logsumexp(
     hidden: torch.Tensor, weight: torch.Tensor, targets: torch.Tensor, size: int
 ) -> torch.Tensor:
-    """A log-probability is a logit minus the logsumexp of its row. The older mode of checkpoint
-    works here, because weight is one of the arguments.
+    """A log-probability is a logit minus the logsumexp of its row. A target of -100 (padding) is no
+    index, so it gets 0, as it does from cross_entropy.
     """
 
     def of_chunk(rows: torch.Tensor, weight: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
         logits = F.linear(rows, weight)
-        return logits.gather(1, wanted[:, None])[:, 0] - logits.logsumexp(dim=1)
+        padding = wanted == -100
+        picked = logits.gather(1, wanted.masked_fill(padding, 0)[:, None])[:, 0]
+        return (picked - logits.logsumexp(dim=1)).masked_fill(padding, 0)
 
     pairs = zip(hidden.flatten(0, 1).split(size), targets.flatten().split(size), strict=True)
     parts = [
-        checkpoint(of_chunk, rows, weight, wanted, use_reentrant=True) for rows, wanted in pairs
+        checkpoint(of_chunk, rows, weight, wanted, use_reentrant=False) for rows, wanted in pairs
     ]
     return torch.cat(parts).view(targets.shape)
 
@@ -70,12 +72,14 @@ def with_logsumexp(
 def one_sequence_at_a_time(
     hidden: torch.Tensor, weight: torch.Tensor, targets: torch.Tensor, size: int
 ) -> torch.Tensor:
-    """No chunk crosses the end of a sequence, so hidden never has to be flattened."""
+    """No chunk crosses the end of a sequence, so hidden never has to be flattened. nll_loss gives
+    0 for a target of -100 (padding). Indexing would take the 100th word from the end instead.
+    """
 
     def of_chunk(rows: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
         logits = rows @ weight.T
         log_probs = logits.log_softmax(dim=1)
-        return log_probs[torch.arange(len(wanted)), wanted]
+        return -F.nll_loss(log_probs, wanted, reduction="none")
 
     result = hidden.new_empty(targets.shape)
     for b in range(len(hidden)):

@@ -55,6 +55,19 @@ def module_by_module(model: torch.nn.Module) -> None:
                 parameter.data = parameter.bfloat16()
 
 
+@also_right
+def swap_the_contents(model: torch.nn.Module) -> None:
+    """swap_tensors exchanges everything inside two tensor objects, even their attributes, so we
+    copy those first. It raises an error if a view or a graph still uses the parameter.
+    """
+    for parameter in model.parameters():
+        if not parameter.requires_grad and parameter.dtype == torch.float32:
+            other = torch.nn.Parameter(parameter.bfloat16(), requires_grad=False)
+            vars(other).update(vars(parameter))
+            torch.utils.swap_tensors(parameter, other)
+            del other  # it has the float32 storage now
+
+
 @mistake(caught_by="test_frozen_parameters_become_bfloat16")
 def copy_into_the_old_storage(model: torch.nn.Module) -> None:
     """copy_ never changes the dtype of its destination. The values are rounded, and the parameter

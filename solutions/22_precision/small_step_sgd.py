@@ -76,8 +76,8 @@ class MastersOnFirstUse:
 @also_right
 class KeepsTheRemainder:
     """This keeps the part of the update that rounding lost, and adds that part to the next update.
-    The method is called Kahan summation. With a bfloat16 remainder, it would take only 2 bytes for
-    each element, and be less exact.
+    The method is called Kahan summation. The remainder must be float32 too: a remainder of 16 bits
+    loses an update that is much smaller than the remainder.
     """
 
     def __init__(self, parameters: Iterable[torch.nn.Parameter], lr: float) -> None:
@@ -194,3 +194,43 @@ class Float16Masters:
         for parameter, master in self.pairs:
             if parameter.grad is not None:
                 parameter.copy_(master.sub_(parameter.grad, alpha=self.lr))
+
+
+@mistake(caught_by="test_tiny_updates_add_up")
+class Bfloat16Remainder:
+    """The remainder has the same problem as the parameter. Near 1, updates of 3e-6 stop adding up
+    before the remainder is large enough to change the parameter.
+    """
+
+    def __init__(self, parameters: Iterable[torch.nn.Parameter], lr: float) -> None:
+        self.lr = lr
+        trainable = (p for p in parameters if p.requires_grad)
+        self.pairs = [(p, torch.zeros_like(p, dtype=torch.bfloat16)) for p in trainable]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for parameter, remainder in self.pairs:
+            if parameter.grad is not None:
+                exact = parameter.float() + remainder - self.lr * parameter.grad.float()
+                parameter.copy_(exact)
+                remainder.copy_(exact - parameter.float())
+
+
+@mistake(caught_by="test_tiny_updates_add_up")
+class Float16Remainder:
+    """float16 has three more bits than bfloat16. So the remainder stops growing too, when the
+    updates are a few times smaller.
+    """
+
+    def __init__(self, parameters: Iterable[torch.nn.Parameter], lr: float) -> None:
+        self.lr = lr
+        trainable = (p for p in parameters if p.requires_grad)
+        self.pairs = [(p, torch.zeros_like(p, dtype=torch.float16)) for p in trainable]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for parameter, remainder in self.pairs:
+            if parameter.grad is not None:
+                exact = parameter.float() + remainder - self.lr * parameter.grad.float()
+                parameter.copy_(exact)
+                remainder.copy_(exact - parameter.float())

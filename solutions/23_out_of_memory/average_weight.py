@@ -28,12 +28,13 @@ from stridewise.course import also_right, mistake
 
 def average_weight(step: Callable, weight: torch.Tensor, steps: int) -> torch.Tensor:
     """`total` is allocated before the large segment exists, so it gets a segment of its own. The
-    additions are in place, so `total` stays in that segment.
+    additions are in place, so `total` stays in that segment. If `weight` is a parameter, detach()
+    keeps autograd from recording the sum.
     """
     total = torch.zeros_like(weight)
     for _ in range(steps):
         step()
-        total += weight
+        total += weight.detach()
     return total / steps
 
 
@@ -44,10 +45,10 @@ def release_before_the_clone(step: Callable, weight: torch.Tensor, steps: int) -
     """
     step()
     torch.cuda.empty_cache()
-    total = weight.clone()
+    total = weight.detach().clone()
     for _ in range(steps - 1):
         step()
-        total += weight
+        total += weight.detach()
     return total / steps
 
 
@@ -59,7 +60,7 @@ def running_mean(step: Callable, weight: torch.Tensor, steps: int) -> torch.Tens
     mean = torch.zeros_like(weight)
     for count in range(1, steps + 1):
         step()
-        mean += (weight - mean) / count
+        mean += (weight.detach() - mean) / count
     return mean
 
 
@@ -69,7 +70,7 @@ def sum_on_the_cpu(step: Callable, weight: torch.Tensor, steps: int) -> torch.Te
     total = 0
     for _ in range(steps):
         step()
-        total = total + weight.cpu()
+        total = total + weight.detach().cpu()
     return (total / steps).to(weight.device)
 
 

@@ -57,6 +57,25 @@ def keep_finished_pieces(model: Callable, batch: torch.Tensor) -> torch.Tensor:
     return torch.cat(results)
 
 
+@also_right
+def clear_the_traceback(model: Callable, batch: torch.Tensor) -> torch.Tensor:
+    """clear_frames deletes the local variables of the calls that failed. So the new try can run
+    inside the except block. But a debugger can no longer show those variables.
+    """
+    import traceback
+
+    def run(piece: torch.Tensor) -> torch.Tensor:
+        try:
+            return model(piece)
+        except torch.OutOfMemoryError as error:
+            if len(piece) == 1:
+                raise
+            traceback.clear_frames(error.__traceback__)
+            return torch.cat([run(half) for half in piece.chunk(2)])
+
+    return run(batch)
+
+
 @mistake(caught_by="test_a_failed_call_is_freed")
 def retries_inside_except(model: Callable, batch: torch.Tensor) -> torch.Tensor:
     """Inside the except block, the exception keeps the tensors of the failed call alive.

@@ -95,6 +95,20 @@ def test_the_optimizer_makes_the_update(train_head):
     assert_values(given["head"].weight.detach(), twin.weight.detach(), "head.weight", close=True)
 
 
+def test_the_head_stays_in_its_mode(train_head):
+    """The step is wrong when the head has dropout.
+
+    Call the head in the mode that it has. Here it is in training mode, and its dropout drops every
+    feature, so only its bias learns.
+    """
+    given = arguments(1, torch.ones(4, 2))
+    last = given["head"]
+    given["head"], given["y"] = nn.Sequential(nn.Dropout(1.0), last), torch.ones(4, 1)
+    train_head(*given.values())
+    assert_values(last.weight.detach(), torch.full((1, 2), 0.5), "head[1].weight")
+    assert_values(last.bias.detach(), torch.tensor([0.5]), "head[1].bias")
+
+
 def deep_backbones():
     for description, shape, frozen in (
         ("a backbone of 16 layers", (2048, 32), slice(0)),

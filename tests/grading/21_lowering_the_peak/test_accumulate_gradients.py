@@ -35,14 +35,15 @@ def batches(*described):
     return for_each(cases)
 
 
-def assert_like_one_batch(accumulate_gradients, x, targets, size, earlier=None):
+def assert_like_one_batch(accumulate_gradients, x, targets, size, earlier=None, last=None):
     model = classifier()
     twin = copy.deepcopy(model)
+    whole, whole_twin = (nn.Sequential(first, last) if last else first for first in (model, twin))
     if earlier is not None:
         model.weight.grad, twin.weight.grad = earlier.clone(), earlier.clone()
-    loss = F.cross_entropy(twin(x), targets)
+    loss = F.cross_entropy(whole_twin(x), targets)
     loss.backward()
-    result = accumulate_gradients(model, x, targets, size)
+    result = accumulate_gradients(whole, x, targets, size)
     assert_type(result, float)
     if not math.isclose(result, loss.item(), rel_tol=1e-4):
         fail(f"The result is {result:.4f}, and the loss of the whole batch is {loss.item():.4f}")
@@ -98,6 +99,25 @@ def test_earlier_gradients_are_kept(accumulate_gradients, x, targets, size):
     and do not divide it at the end: divide each loss before its backward instead.
     """
     assert_like_one_batch(accumulate_gradients, x, targets, size, earlier=torch.ones(3, 2))
+
+
+def last_layers():
+    yield "a model that ends in Tanh", {"last": nn.Tanh()}
+    yield "a model that ends in Dropout(1.0)", {"last": nn.Dropout(1.0)}
+
+
+@for_each(last_layers)
+def test_other_last_layers(accumulate_gradients, last):
+    """The results are right for one linear layer, but wrong for this model.
+
+    Call the model in the mode that it has, so that dropout stays on. Do not write to the logits,
+    because a last layer such as Tanh has saved them for backward.
+
+    If it raises: The last layer may have saved the logits for backward. Do not change the logits in
+    place.
+    """
+    x, targets = (torch.arange(10.0) % 3).view(5, 2), torch.tensor([0, 1, -100, 2, 1])
+    assert_like_one_batch(accumulate_gradients, x, targets, 2, last=last)
 
 
 def assert_within_budget(accumulate_gradients, model, x, targets, size):

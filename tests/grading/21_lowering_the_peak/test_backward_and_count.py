@@ -37,6 +37,26 @@ def batches():
     scale.weight.grad = torch.ones(4, 4)
     description = "two layers, a frozen bias, and a weight that already has a gradient"
     yield description, {"model": model, "tokens": tokens, "targets": targets}
+    model = nn.Sequential(language_model(4), nn.Linear(4, 4, bias=False))
+    model[1].weight = model[0].weight
+    yield "tied weights", {"model": model, "tokens": tokens, "targets": targets}
+
+
+def ending_in(**layers):
+    tokens, targets = torch.tensor([[0, 1, 2], [3, 3, 1]]), torch.tensor([[0, 2, 2], [3, 0, 1]])
+    return for_each(
+        lambda: [
+            (
+                f"a model that ends in {name}",
+                {
+                    "model": nn.Sequential(language_model(4), layer),
+                    "tokens": tokens.clone(),
+                    "targets": targets.clone(),
+                },
+            )
+            for name, layer in layers.items()
+        ]
+    )
 
 
 @for_each(batches)
@@ -53,6 +73,20 @@ def test_the_count_is_right(backward_and_count, model, tokens, targets):
         fail(f"The result is {result}, and should be 4")
 
 
+def test_close_logits_are_counted(backward_and_count):
+    """The count is wrong for a bfloat16 model whose largest logits are close together.
+
+    Take argmax of the logits themselves. softmax and log_softmax round their results, so two
+    different logits can get the same result. argmax then picks the first of the two.
+    """
+    logits = torch.zeros(1, 16, dtype=torch.bfloat16)
+    logits[0, :2] = torch.tensor([0.125, 0.126])
+    model = nn.Embedding.from_pretrained(logits, freeze=False)
+    result = backward_and_count(model, torch.tensor([[0]]), torch.tensor([[1]]))
+    if result != 1:
+        fail(f"The largest logits are 0.125 and 0.126. The result is {result}, and should be 1")
+
+
 @for_each(batches)
 def test_the_gradients_are_right(backward_and_count, model, tokens, targets):
     """The count is right, but the gradients are not those of the mean loss.
@@ -61,6 +95,45 @@ def test_the_gradients_are_right(backward_and_count, model, tokens, targets):
     the gradients that were there before. softmax().log() is not safe for large logits, but
     cross_entropy and log_softmax are.
     """
+    assert_right_gradients(backward_and_count, model, tokens, targets)
+
+
+def stop_before_reading_freed_logits(_model, _inputs, logits):
+    """Backward could crash Python if it read a storage that was resized to nothing."""
+    storage, nbytes = logits.untyped_storage(), logits.nbytes
+
+    def check(_gradient):
+        if storage.nbytes() < nbytes:
+            fail("Your code resized the storage of the logits, which backward still needs")
+
+    if logits.requires_grad:
+        logits.register_hook(check)
+
+
+@ending_in(Tanh=nn.Tanh(), Sigmoid=nn.Sigmoid(), LogSoftmax=nn.LogSoftmax(dim=-1))
+def test_the_logits_are_not_overwritten(backward_and_count, model, tokens, targets):
+    """The gradients are wrong when the last layer needs its own result in backward.
+
+    A layer such as Tanh saves its result, and here that result is the logits. So do not write to
+    the logits, even through .data, and do not resize their storage. Only delete your names.
+
+    If it raises: The last layer of this model has saved the logits for backward. Do not change the
+    logits in place. Only delete your names for them.
+    """
+    model.register_forward_hook(stop_before_reading_freed_logits)
+    assert_right_gradients(backward_and_count, model, tokens, targets)
+
+
+@ending_in(Dropout=nn.Dropout(1.0))
+def test_the_model_stays_in_its_mode(backward_and_count, model, tokens, targets):
+    """The gradients are wrong when the model has dropout.
+
+    Call the model in the mode that it has. Here it is in training mode, and drops every element.
+    """
+    assert_right_gradients(backward_and_count, model, tokens, targets)
+
+
+def assert_right_gradients(backward_and_count, model, tokens, targets):
     twin = copy.deepcopy(model)
     for parameter, copied in zip(model.parameters(), twin.parameters(), strict=True):
         copied.grad = copy.deepcopy(parameter.grad)

@@ -1,4 +1,6 @@
 import copy
+import gc
+import weakref
 from collections import OrderedDict
 from functools import partial
 
@@ -45,6 +47,11 @@ def assert_trains_as_usual(step_in_backward, model, make_optimizer, steps):
     twin = copy.deepcopy(model)
     optimizer = make_optimizer(twin.parameters())
     stop = step_in_backward(model, make_optimizer)
+    assert_same_training(model, twin, optimizer, steps)
+    return stop
+
+
+def assert_same_training(model, twin, optimizer, steps, called="model"):
     for _ in range(steps):
         backward(model)
         backward(twin)
@@ -52,8 +59,7 @@ def assert_trains_as_usual(step_in_backward, model, make_optimizer, steps):
         optimizer.zero_grad()
     for name, expected in twin.named_parameters():
         found = model.get_parameter(name).detach()
-        assert_values(found, expected.detach(), f"model.{name}", close=True)
-    return stop
+        assert_values(found, expected.detach(), f"{called}.{name}", close=True)
 
 
 def test_one_step(step_in_backward):
@@ -162,6 +168,56 @@ def test_other_hooks_stay(step_in_backward):
     backward(other)
     if torch.equal(other.last.weight, network().last.weight):
         fail("After stop() for one model, backward no longer trained a second model")
+
+
+def test_two_models(step_in_backward):
+    """One model trains correctly, but two models at the same time do not.
+
+    Each call of step_in_backward needs its own optimizers and its own hooks. Keep them in local
+    variables. A second call replaces a global variable, while the first model still needs it.
+
+    If it raises: This check calls step_in_backward for two models, and then trains both. If the
+    optimizers are in a global variable, the second call replaces them. Use local variables.
+    """
+    runs, stops = {}, []
+    for name, make_optimizer in (("first_model", MOMENTUM), ("second_model", ADAM)):
+        model, twin = network(), network()
+        stops.append(step_in_backward(model, make_optimizer))
+        runs[name] = model, twin, make_optimizer(twin.parameters())
+    for name in [*runs, *runs]:
+        assert_same_training(*runs[name], steps=1, called=name)
+    stops[1]()
+    assert_same_training(*runs["first_model"], steps=1, called="first_model")
+    stops[0]()
+
+
+def test_starting_again(step_in_backward):
+    """After stop(), a second call for the same model does not train it with the new optimizer.
+
+    Each call must make new optimizers with its own make_optimizer. Store nothing on the model or on
+    its parameters.
+    """
+    model = network()
+    for make_optimizer in (MOMENTUM, ADAM):
+        assert_trains_as_usual(step_in_backward, model, make_optimizer, steps=2)()
+
+
+def test_the_model_is_freed(step_in_backward):
+    """After stop(), your code still keeps the model or an optimizer alive.
+
+    An optimizer refers to its parameters and to its state. So an optimizer in a global variable
+    keeps all that memory alive. Keep the optimizers in a local variable, and remove every hook.
+    """
+    model = network()
+    storages = {name: weakref.ref(p.untyped_storage()) for name, p in model.named_parameters()}
+    stop = step_in_backward(model, MOMENTUM)
+    backward(model)
+    stop()
+    del model, stop
+    if any(storage() is not None for storage in storages.values()):
+        gc.collect()  # a cycle that Python can free is allowed
+    if alive := [f"model.{name}" for name, storage in storages.items() if storage() is not None]:
+        fail(f"The caller dropped the model and stop, and these are alive: {', '.join(alive)}")
 
 
 def train_and_stop(step_in_backward, model, make_optimizer, steps):

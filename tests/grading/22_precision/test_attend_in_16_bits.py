@@ -11,6 +11,7 @@ from stridewise.checks import (
     generator,
     numbered,
 )
+from stridewise.checks.peaks import following_the_gpu
 from stridewise.checks.streams import simulate_cuda
 
 SIMULATED = True
@@ -153,7 +154,9 @@ def test_the_graph_keeps_two_bytes_for_each_score(attend_in_16_bits, dtype, name
     with simulate_cuda():
         _, given = with_gradients(make(dtype, **sizes), names)
         before = torch.cuda.memory_allocated()
-        result = under_autocast(attend_in_16_bits, **given)
+        with following_the_gpu() as alive_now:
+            result = under_autocast(attend_in_16_bits, **given)
+            alive = alive_now("This new memory was alive after the call:")
         kept = torch.cuda.memory_allocated() - before - result.nbytes
     count = given["scores"].numel()
     if kept > 2 * count + SLACK:
@@ -166,6 +169,7 @@ def test_the_graph_keeps_two_bytes_for_each_score(attend_in_16_bits, dtype, name
             f"The call kept {kept / count:.1f} bytes for each element of scores, and the budget is "
             "2 bytes. The table shows what the graph saved",
             Table([["saved by", "dtype", "shape"], *rows]),
+            *alive,
         )
 
 

@@ -2,6 +2,7 @@ import torch
 
 from stridewise.checks import (
     SLACK,
+    EvidenceError,
     Rule,
     allocations,
     assert_type,
@@ -132,7 +133,11 @@ def test_lists_and_arrays_are_within_the_budget(pack_mask, mask):
     # peak_bytes also counts the scratch memory inside sum(), which an honest answer may need.
     in_python = sum(line.nbytes for line in made.lines if line.in_python)
     if min(made.peak_bytes, in_python) > 6 * mask.numel() + SLACK:
-        fail("Your code used more than 6 bytes for each element of mask", made.lines_table())
+        raise EvidenceError(
+            "Your code used more than 6 bytes for each element of mask.",
+            "This is what was alive at the peak:",
+            made.peak_table(),
+        )
 
 
 def test_a_large_mask_is_packed(pack_mask):

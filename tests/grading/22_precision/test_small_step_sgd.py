@@ -71,6 +71,29 @@ def test_small_updates_add_up(SmallStepSgd, value, grad):
         assert_near(parameter, value - steps * 0.001 * grad, f"after step {steps}")
 
 
+def tiny_updates():
+    for tiny in (3 * 2.0**-20, 2.0**-22):  # float32 adds these to 1 with no rounding
+        yield f"updates of {tiny:.1g}", {"tiny": tiny}
+
+
+@for_each(tiny_updates)
+def test_tiny_updates_add_up(SmallStepSgd, tiny):
+    """Updates of 0.001 add up, but much smaller updates are lost.
+
+    A remainder of 16 bits has the same problem as the parameter: it does not change when you add a
+    much smaller number. Keep the master weight, or the remainder, in float32. Near 1, the loss
+    would show only after thousands of steps. So this check ends by moving the parameter close to 0,
+    where bfloat16 can show the sum of the tiny updates.
+    """
+    parameter, lr, small = weight(2), 2.0**-10, 3 * 2.0**-11
+    optimizer = SmallStepSgd([parameter], lr)
+    for update in (small, *[tiny] * 32, -small, 1.0, 0.0):
+        parameter.grad = torch.full_like(parameter, update / lr)
+        optimizer.step()
+    history = f"1 - {small:.2g} - 32 * {tiny:.2g} + {small:.2g} - 1"
+    assert_near(parameter, -32 * tiny, f"after the steps {history}")
+
+
 def test_each_step_uses_the_current_gradient(SmallStepSgd):
     """The result is wrong when the gradient changes between steps.
 

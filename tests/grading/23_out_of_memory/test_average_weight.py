@@ -1,6 +1,7 @@
 import torch
 
 from stridewise.checks import Table, assert_tensor, assert_values, fail, generator, numbered
+from stridewise.checks.peaks import following_the_gpu
 from stridewise.checks.streams import read_back, simulate_cuda
 
 SIMULATED = True
@@ -56,16 +57,18 @@ def assert_fits(average_weight, steps):
 
     with simulate_cuda(CAPACITY * MIB, values=False):
         weight = torch.zeros(WEIGHT, MIB // 4, device="cuda")
-        try:
-            average_weight(step, weight, steps)
-        except torch.OutOfMemoryError:
-            when = f"in step {started}" if started > finished else "outside a step"
-            fail(
-                f"The GPU has {CAPACITY} MiB, `weight` takes {WEIGHT} MiB, and a step needs one "
-                f"block of {TEMPORARY} MiB. The memory ran out {when}. This table shows the "
-                "segments at that moment",
-                segments(),
-            )
+        with following_the_gpu(weight) as alive_now:
+            try:
+                average_weight(step, weight, steps)
+            except torch.OutOfMemoryError:
+                when = f"in step {started}" if started > finished else "outside a step"
+                fail(
+                    f"The GPU has {CAPACITY} MiB, `weight` takes {WEIGHT} MiB, and a step needs "
+                    f"one block of {TEMPORARY} MiB. The memory ran out {when}. This table shows "
+                    "the segments at that moment",
+                    segments(),
+                    *alive_now("This is what was alive then:"),
+                )
     if finished != steps:
         fail(f"`steps` is {steps}, but the number of steps that finished is {finished}")
 

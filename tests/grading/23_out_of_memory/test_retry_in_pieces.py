@@ -11,6 +11,7 @@ from stridewise.checks import (
     generator,
     numbered,
 )
+from stridewise.checks.peaks import following_the_gpu
 from stridewise.checks.streams import read_back, simulate_cuda
 
 SIMULATED = True
@@ -114,7 +115,8 @@ def test_a_failed_call_is_freed(retry_in_pieces):
         held = torch.cuda.memory_allocated() // MIB
         calls.append([f"call {len(calls) + 1}", f"{len(rows)} rows", f"{held} MiB already in use"])
         if held:
-            fail(f"A call started while {held} MiB of an earlier call was alive", Table(calls))
+            sentence = f"A call started while {held} MiB of an earlier call was alive"
+            fail(sentence, Table(calls), *alive_now("This is what was alive then:"))
         hidden = torch.empty(len(rows), 10 * MIB, dtype=torch.uint8, device="cuda")
         _scores = torch.empty_like(hidden)
         if len(calls) == 3 and len(rows) > 1:  # this piece fails after another piece has fitted
@@ -123,7 +125,7 @@ def test_a_failed_call_is_freed(retry_in_pieces):
 
     for count in (16, 32):
         calls.clear()
-        with simulate_cuda("190MiB", values=False):
+        with simulate_cuda("190MiB", values=False), following_the_gpu() as alive_now:
             retry_in_pieces(model, torch.ones(count, device="cuda"))
 
 

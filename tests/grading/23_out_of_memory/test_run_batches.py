@@ -1,6 +1,7 @@
 import torch
 
 from stridewise.checks import Table, assert_items, assert_values, fail, generator, numbered
+from stridewise.checks.peaks import alive_at_the_peak, peak_of
 from stridewise.checks.streams import read_back, simulate_cuda
 
 SIMULATED = True
@@ -37,7 +38,7 @@ def after_earlier_work(shapes):
 
 
 def measure(run_batches, shapes, make=separate, scale=1):
-    """The MiB that the model requested at each call, and the allocator's statistics."""
+    """The MiB that the model requested at each call, the allocator's statistics, and a profile."""
     requests = []
 
     def model(batch):
@@ -46,12 +47,14 @@ def measure(run_batches, shapes, make=separate, scale=1):
         return row_sums(batch)
 
     with simulate_cuda(values=False):
-        run_batches(model, make(shapes))
-        return requests, torch.cuda.memory_stats()
+        batches = make(shapes)
+        with peak_of(batches, device="cuda") as profile:
+            run_batches(model, batches)
+        return requests, torch.cuda.memory_stats(), profile
 
 
 def assert_reserves_little(run_batches, shapes, make=separate, scale=1):
-    requests, stats = measure(run_batches, shapes, make, scale)
+    requests, stats, profile = measure(run_batches, shapes, make, scale)
     peak = stats["reserved_bytes.all.peak"] // MIB
     # The batches and the results share one more segment, of 2 MiB.
     budget = (scale * max(rows * length for rows, length in shapes) + 2) * 1.25
@@ -63,6 +66,7 @@ def assert_reserves_little(run_batches, shapes, make=separate, scale=1):
         fail(
             f"The peak of reserved memory was {peak} MiB, and the budget is {budget:.0f} MiB",
             Table(rows),
+            *alive_at_the_peak(profile),
         )
 
 
@@ -87,7 +91,7 @@ def test_no_memory_is_given_back(run_batches):
     empty_cache() waits for the GPU, and the next batch has to ask the driver for memory again.
     Choose an order of the calls in which one segment is enough.
     """
-    _, stats = measure(run_batches, GROWING, after_earlier_work)
+    _, stats, _ = measure(run_batches, GROWING, after_earlier_work)
     if released := stats["reserved_bytes.all.freed"]:
         fail(f"The allocator gave back {released // MIB} MiB in all, and should give back nothing")
 
