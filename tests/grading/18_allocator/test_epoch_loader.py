@@ -12,6 +12,7 @@ from stridewise.checks import (
     generator,
     numbered,
 )
+from stridewise.checks.peaks import following_the_gpu
 from stridewise.checks.streams import (
     assert_host_not_blocked,
     assert_no_race,
@@ -154,11 +155,14 @@ def test_nothing_is_held_between_epochs(loader_class):
     A real data set does not fit on the GPU. Let each batch be freed. The allocator keeps the freed
     blocks for the next epoch.
     """
-    with simulate_cuda():
+    with simulate_cuda(), following_the_gpu() as alive_now:
         loader = loader_class(pinned())
         epoch(loader)
         if held := torch.cuda.memory_allocated():
-            fail(f"The consumer keeps no tensor, but memory_allocated() is {held:,}")
+            fail(
+                f"The consumer keeps no tensor, but memory_allocated() is {held:,}",
+                *alive_now("These GPU tensors are alive:"),
+            )
 
 
 @for_each(consumers)

@@ -8,6 +8,7 @@ from stridewise.checks import (
     generator,
     numbered,
 )
+from stridewise.checks.peaks import following_the_gpu
 from stridewise.checks.streams import (
     assert_host_not_blocked,
     assert_no_race,
@@ -64,13 +65,16 @@ def test_the_tensors_are_freed(free_buffers):
     A tensor is freed when nothing refers to it. Empty the caller's list with buffers.clear(), and
     keep no other reference. `buffers = []` does not change the caller's list.
     """
-    with simulate_cuda():
+    with simulate_cuda(), following_the_gpu() as alive_now:
         buffers = [numbered(256).cuda() for _ in range(2)]
         free_buffers(buffers, new_stream("`stream`"))
         if buffers:
             fail(f"After the call, len(buffers) is {len(buffers)}, and should be 0")
         if held := torch.cuda.memory_allocated():
-            fail(f"The list is empty, but memory_allocated() is {held:,}, and should be 0")
+            fail(
+                f"The list is empty, but memory_allocated() is {held:,}, and should be 0",
+                *alive_now("These GPU tensors are alive:"),
+            )
 
 
 @for_each(callers)

@@ -10,6 +10,7 @@ from stridewise.checks import (
     generator,
     numbered,
 )
+from stridewise.checks.peaks import following_the_gpu
 from stridewise.checks.streams import (
     assert_host_not_blocked,
     assert_no_race,
@@ -185,10 +186,13 @@ def test_the_device_memory_is_released(offload_activation):
     If you keep a reference to x, its block is not reused. But the caller copies x to the CPU in
     order to free that block, so do not keep x alive.
     """
-    with simulate_cuda():
+    with simulate_cuda(), following_the_gpu() as alive_now:
         host = offload_activation(numbered(256).cuda(), new_stream("`stream`"))
         if held := torch.cuda.memory_allocated():
-            fail(f"Only the result is left, but memory_allocated() is {held:,}, and should be 0")
+            fail(
+                f"Only the result is left, but memory_allocated() is {held:,}, and should be 0",
+                *alive_now("These GPU tensors are alive:"),
+            )
         del host
 
 

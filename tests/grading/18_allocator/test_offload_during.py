@@ -9,6 +9,7 @@ from stridewise.checks import (
     generator,
     numbered,
 )
+from stridewise.checks.peaks import following_the_gpu
 from stridewise.checks.streams import (
     assert_host_not_blocked,
     assert_no_race,
@@ -169,7 +170,7 @@ def test_reserved_memory_does_not_grow(offload_during, caller):
     allocator also holds the block until the GPU has really finished the copy. It does so even if
     you have added a wait.
     """
-    with simulate_cuda(), torch.cuda.stream(caller()):
+    with simulate_cuda(), torch.cuda.stream(caller()), following_the_gpu() as alive_now:
         stream, hosts, reserved = new_stream("`stream`"), [], []
         busy(100_000)
         for _ in range(5):
@@ -177,7 +178,10 @@ def test_reserved_memory_does_not_grow(offload_during, caller):
             hosts.append(offload_during(lambda: torch.ones(2**18, device="cuda"), compute, stream))
             reserved.append(torch.cuda.memory_reserved() // 2**20)
         if reserved[-1] > reserved[0]:
-            fail(f"For tensors of 1 MiB, memory_reserved() after each call is {reserved} MiB")
+            sentence = f"For tensors of 1 MiB, memory_reserved() after each call is {reserved} MiB"
+            if torch.cuda.memory_allocated():
+                fail(sentence, *alive_now("These GPU tensors are alive:"))
+            fail(f"{sentence}. No GPU tensor is alive, so all of these blocks are free or held")
 
 
 def plain_run(offload_during):

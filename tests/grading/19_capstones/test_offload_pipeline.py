@@ -14,6 +14,7 @@ from stridewise.checks import (
     numbered,
     symptom,
 )
+from stridewise.checks.peaks import following_the_gpu
 from stridewise.checks.streams import (
     assert_host_not_blocked,
     assert_no_race,
@@ -448,7 +449,7 @@ def test_the_model_has_room_for_two_weights(program):
     A clone or an extra buffer takes as much memory as a weight. So does each freed block that the
     allocator holds because of record_stream. A wait takes no memory.
     """
-    with simulate_cuda():
+    with simulate_cuda(), following_the_gpu() as alive_now:
         weights = [torch.ones(1024, 2560).T] * 5  # 10 MiB, so that each has a segment of its own
         model = program.OffloadedModel(weights, lambda x, weight: heavy(x, weight[:1, :1]))
         for _ in range(2):
@@ -459,7 +460,8 @@ def test_the_model_has_room_for_two_weights(program):
         if reserved >= 3 * each:
             fail(
                 f"After two calls with 5 weights of 10 MiB, the allocator has reserved room for "
-                f"{reserved // each} weights. The budget is 2"
+                f"{reserved // each} weights. The budget is 2",
+                *alive_now("These GPU tensors are alive. The other blocks are free or held:"),
             )
 
 
@@ -469,7 +471,7 @@ def test_dropped_tensors_are_freed(program):
     If you never free a tensor, its block is never reused, but a long run then runs out of memory.
     You can tell the allocator to hold a block only while another stream still needs it.
     """
-    with simulate_cuda():
+    with simulate_cuda(), following_the_gpu() as alive_now:
         uploader, downloader = program.Uploader((256,)), program.Downloader()
         for _ in range(3):
             downloader.put(uploader.send(torch.ones(256)))
@@ -477,7 +479,8 @@ def test_dropped_tensors_are_freed(program):
         if held := torch.cuda.memory_allocated():
             fail(
                 "After 3 batches of 1,024 bytes were sent, put, freed and taken, "
-                f"memory_allocated() is {held:,}, and not 0"
+                f"memory_allocated() is {held:,}, and not 0",
+                *alive_now("These GPU tensors are alive:"),
             )
 
 

@@ -384,7 +384,9 @@ def test_validation_fits_in_memory(program):
         fail(
             f"The scores of a batch take {size(scores)}, and the result for {batches} batches "
             f"takes {size(result)}. At its peak, evaluate used as much memory as "
-            f"{round(made.peak_bytes / scores)} batches of scores. The budget is 4"
+            f"{round(made.peak_bytes / scores)} batches of scores. The budget is 4. "
+            "This memory was alive at the peak",
+            made.peak_table(),
         )
 
 
@@ -481,7 +483,9 @@ def test_a_step_copies_no_weights(program):
     if (extra := made.total_bytes - plain.total_bytes) > SLACK:
         fail(
             f"The weights take {size(weight_bytes(model))}, and a step allocated "
-            f"{made.spell(extra)} more than forward, backward and the optimizer do"
+            f"{made.spell(extra)} more than forward, backward and the optimizer do. "
+            "These lines allocated memory",
+            made.lines_table(),
         )
 
 
@@ -499,7 +503,9 @@ def test_fit_does_not_collect_snapshots(program):
     if made.peak_bytes > 8 * weights + SLACK:
         fail(
             f"The weights take {size(weights)}. In a run of 8 epochs, fit used as much memory as "
-            f"{round(made.peak_bytes / weights)} copies of them. The budget is 8"
+            f"{round(made.peak_bytes / weights)} copies of them. The budget is 8. "
+            "This memory was alive at the peak",
+            made.peak_table(),
         )
 
 
