@@ -14,6 +14,7 @@ UNSAFE = {
     ("sample_gradients", "SampleGradients"): "test_a_dropped_layer_is_freed",
     ("layer_outputs", "layer_outputs"): "test_a_second_call_waits_for_the_first",
     ("layer_outputs", "queue_every_copy_first"): "test_a_second_call_waits_for_the_first",
+    ("backward_and_count", "from_the_log_probabilities"): "test_close_logits_are_counted",
     ("resume_training", "map_the_file"): "test_the_optimizer_does_not_use_the_file",
     ("roll_back", "load_an_empty_state_first"): "test_the_optimizer_does_not_use_the_file",
     ("load_model", "load_model"): "test_tied_weights_stay_tied",

@@ -20,6 +20,7 @@ from stridewise.memory.state import State
 from stridewise.memory.walk import Position, known_parts
 
 SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype, torch.Size)
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 def entries(things: Mapping[str, object]) -> dict[str, Any]:
@@ -39,6 +40,18 @@ def _visit(path: str, thing: object, ancestors: tuple[int, ...], found: dict[str
 
 
 def _parts(thing: Any) -> Iterator[tuple[str, object]]:
+    if type(thing) not in _PLAIN_TENSORS:  # most things are, and have no members to look for
+        yield from _members(thing)
+    if isinstance(thing, torch.Tensor):
+        if thing.is_leaf and (thing.requires_grad or thing.grad is not None):
+            yield ".grad", thing.grad
+        if hooks := hook_count(thing):
+            yield "'s hook count", hooks
+    elif isinstance(thing, torch.nn.Module | torch.optim.Optimizer):
+        yield "'s hook count", hook_count(thing)
+
+
+def _members(thing: Any) -> Iterator[tuple[str, object]]:
     is_indexed = isinstance(thing, Mapping | list | tuple | deque)
     members = module_members(thing) if isinstance(thing, torch.nn.Module) else {}
     parts = [] if isinstance(thing, Set) else list(known_parts(thing) or ())
@@ -53,13 +66,6 @@ def _parts(thing: Any) -> Iterator[tuple[str, object]]:
             yield from ((f".state{suffix}", state) for suffix, state in _parts(part))
         elif key in members or not key.startswith("_"):
             yield f".{key}", part
-    if isinstance(thing, torch.Tensor):
-        if thing.is_leaf and (thing.requires_grad or thing.grad is not None):
-            yield ".grad", thing.grad
-        if hooks := hook_count(thing):
-            yield "'s hook count", hooks
-    elif isinstance(thing, torch.nn.Module | torch.optim.Optimizer):
-        yield "'s hook count", hook_count(thing)
 
 
 def is_under(path: str, patterns: Sequence[str]) -> bool:

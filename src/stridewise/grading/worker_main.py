@@ -58,6 +58,7 @@ def main(course_root: str, scratch: str, *packs: str) -> None:
     requests: SimpleQueue[dict[str, Any]] = SimpleQueue()
     _report_crashes(replies)
     Thread(target=_listen, args=(pipe, requests, replies), daemon=True).start()
+    last_graded = None
     while True:
         request = requests.get()
         if "exercise" not in request:
@@ -65,6 +66,10 @@ def main(course_root: str, scratch: str, *packs: str) -> None:
                 import_compiler()
             continue
         exercise = course.exercises[request["exercise"]]
+        if exercise is not last_graded:  # what others have cached would slow every collection
+            gc.collect()
+            gc.freeze()
+            last_graded = exercise
         # Before the clock starts. `grade` meets any error again.
         with suppress(Exception), _importing():
             load_checks(exercise.checks_path)

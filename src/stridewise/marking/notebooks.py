@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_EXERCISE = re.compile(r"\s*%%exercise[ \t]+(\S+)[^\n]*")
+_EXERCISE = re.compile(r"\s*(?:%load_ext stridewise\s+)?%%exercise[ \t]+(\S+)[^\n]*")
 _FILE = re.compile(r"""\s*%%(?:write)?file[ \t]+(-a |--append )?["']?([^\n"']+)[^\n]*""")
 _STAR = re.compile(r"from (torch|numpy|math|typing)[\w.]* import \*")
 _FOR_IPYTHON = re.compile(r"^([ \t]*)[%!](?![=\s]).*", re.MULTILINE)

@@ -17,6 +17,7 @@ from stridewise.checks import (
     for_each,
     generator,
 )
+from stridewise.checks.mapped_files import watching_mapped_files
 from stridewise.checks.peaks import assert_fits_in
 
 HINTS = [
@@ -162,23 +163,6 @@ def test_the_dtype_is_kept(load_model):
     for name, x in model.state_dict().items():
         if x.dtype != state[name].dtype:
             fail(f"The tensor {name} has the dtype {x.dtype}, and should have {state[name].dtype}")
-
-
-@contextmanager
-def watching_mapped_files():
-    """Yields a function that says whether a tensor uses a file that was mapped in the block."""
-    from_file, mappings = torch.UntypedStorage.from_file, []
-
-    def remember(*arguments, **options):
-        mappings.append(from_file(*arguments, **options))  # While it lives, so do its addresses.
-        return mappings[-1]
-
-    def is_mapped(x):
-        return x.is_cpu and any(0 <= x.data_ptr() - m.data_ptr() < m.nbytes() for m in mappings)
-
-    with patch.object(torch.UntypedStorage, "from_file", remember):
-        yield is_mapped
-    mappings.clear()  # Windows cannot delete a mapped file.
 
 
 def test_the_model_does_not_use_the_file(load_model):

@@ -1,11 +1,11 @@
 import tempfile
 from contextlib import contextmanager
-from unittest.mock import patch
 
 import torch
 from torch import nn
 
 from stridewise.checks import SLACK, assert_values, fail, for_each, generator
+from stridewise.checks.mapped_files import watching_mapped_files
 from stridewise.checks.peaks import assert_fits_in
 from stridewise.checks.streams import simulate_cuda
 
@@ -115,23 +115,6 @@ def test_it_fits_on_the_gpu(roll_back, kind, steps):
             weights + state + weights // 2 + SLACK, model, optimizer, device="cuda"
         ):
             roll_back(model, optimizer, path)
-
-
-@contextmanager
-def watching_mapped_files():
-    """Yields a function that says whether a tensor uses a file that was mapped in the block."""
-    from_file, mappings = torch.UntypedStorage.from_file, []
-
-    def remember(*arguments, **options):
-        mappings.append(from_file(*arguments, **options))  # While it lives, so do its addresses.
-        return mappings[-1]
-
-    def is_mapped(x):
-        return x.is_cpu and any(0 <= x.data_ptr() - m.data_ptr() < m.nbytes() for m in mappings)
-
-    with patch.object(torch.UntypedStorage, "from_file", remember):
-        yield is_mapped
-    mappings.clear()  # Windows cannot delete a mapped file.
 
 
 def test_the_optimizer_does_not_use_the_file(roll_back):

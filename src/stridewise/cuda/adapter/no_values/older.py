@@ -1,6 +1,5 @@
 """Whatever had values before a block with no values has the same values after it."""
 
-import gc
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -41,9 +40,7 @@ class _Older:
         self._bytes: dict[int, Tensor] = {}  # of the storages that were really written
         # By the id of a module, an optimizer or a scheduler: its tables, each with a copy.
         self._tables: dict[int, tuple[weakref.ref[Any], list[tuple[Table, Table]]]] = {}
-        things = instances_of(Tensor, Module, Optimizer, LRScheduler)
-        things += _named_and_frozen() if gc.get_freeze_count() else []
-        for thing in things:
+        for thing in (*instances_of(Tensor, Module, Optimizer, LRScheduler), *_in_variables()):
             if isinstance(thing, Tensor):
                 self._add(thing)
             else:
@@ -98,7 +95,7 @@ class _Older:
         del self._tensors
 
 
-def _named_and_frozen() -> Iterator[Any]:
+def _in_variables() -> Iterator[Any]:
     """The collector does not list what `gc.freeze` has frozen, so we look in the variables too."""
     frames = (it for it in running_frames() if is_users(it))
     values: list[Any] = [it for frame in islice(frames, 3) for it in variables_of(frame).values()]
