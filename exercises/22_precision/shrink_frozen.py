@@ -18,6 +18,9 @@ Also checked:
 - The budget for the peak is the size of the model before the call, plus the size of its largest
   parameter.
 
+You may leave normalization layers, such as BatchNorm, in float32. Do that in your own code, because
+such a layer can raise an error with bfloat16 weights.
+
 You can assume: a frozen parameter has no .grad. Different parameters do not share memory.
 """
 

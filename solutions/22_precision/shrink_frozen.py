@@ -18,6 +18,9 @@ Also checked:
 - The budget for the peak is the size of the model before the call, plus the size of its largest
   parameter.
 
+You may leave normalization layers, such as BatchNorm, in float32. Do that in your own code, because
+such a layer can raise an error with bfloat16 weights.
+
 You can assume: a frozen parameter has no .grad. Different parameters do not share memory.
 """
 
@@ -29,10 +32,15 @@ from stridewise.course import also_right, mistake
 def shrink_frozen(model: torch.nn.Module) -> None:
     """Assigning to .data gives the same parameter a new storage. Nothing holds the float32 storage
     after that, so it is freed before the next parameter is converted.
+
+    The loop visits a tied parameter twice. The second time, the parameter is already bfloat16.
     """
-    for parameter in model.parameters():
-        if not parameter.requires_grad and parameter.dtype == torch.float32:
-            parameter.data = parameter.data.to(torch.bfloat16)
+    for module in model.modules():
+        if "Norm" in type(module).__name__:
+            continue
+        for parameter in module.parameters(recurse=False):
+            if not parameter.requires_grad and parameter.dtype == torch.float32:
+                parameter.data = parameter.data.to(torch.bfloat16)
 
 
 @also_right
@@ -40,19 +48,12 @@ def choose_and_then_convert(model: torch.nn.Module) -> None:
     """A list of the parameters costs nothing. It holds the tensor objects, and each of those
     objects stops using its old storage when we assign to its .data.
     """
-    frozen = [p for p in model.parameters() if p.dtype == torch.float32 and not p.requires_grad]
+    layers = [layer for layer in model.modules() if "Norm" not in type(layer).__name__]
+    frozen = [p for layer in layers for p in layer.parameters(recurse=False) if not p.requires_grad]
     for parameter in frozen:
-        smaller = torch.empty_like(parameter, dtype=torch.bfloat16)
-        parameter.data = smaller.copy_(parameter)
-
-
-@also_right
-def module_by_module(model: torch.nn.Module) -> None:
-    """This visits a tied parameter twice. The second time, the parameter is already bfloat16."""
-    for module in model.modules():
-        for parameter in module.parameters(recurse=False):
-            if parameter.dtype == torch.float32 and not parameter.requires_grad:
-                parameter.data = parameter.bfloat16()
+        if parameter.dtype == torch.float32:
+            smaller = torch.empty_like(parameter, dtype=torch.bfloat16)
+            parameter.data = smaller.copy_(parameter)
 
 
 @also_right
@@ -60,7 +61,8 @@ def swap_the_contents(model: torch.nn.Module) -> None:
     """swap_tensors exchanges everything inside two tensor objects, even their attributes, so we
     copy those first. It raises an error if a view or a graph still uses the parameter.
     """
-    for parameter in model.parameters():
+    layers = [layer for layer in model.modules() if "Norm" not in type(layer).__name__]
+    for parameter in (p for layer in layers for p in layer.parameters(recurse=False)):
         if not parameter.requires_grad and parameter.dtype == torch.float32:
             other = torch.nn.Parameter(parameter.bfloat16(), requires_grad=False)
             vars(other).update(vars(parameter))

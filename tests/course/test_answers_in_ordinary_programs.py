@@ -150,3 +150,13 @@ def test_the_averaged_model_keeps_its_attention_mask(answer):
     trainer = answer.Trainer(model, torch.optim.SGD(model.parameters(), lr=0.1), decay=0.9)
     trainer.step((torch.ones(1, 2), torch.tensor([0]), torch.tensor([1])))
     assert torch.equal(trainer.ema.mask, model.mask)
+
+
+@each_right_answer("shrink_frozen")
+@pytest.mark.parametrize("norm", [nn.BatchNorm1d, nn.LayerNorm])
+def test_a_shrunk_model_with_normalization_still_runs(answer, norm):
+    model = nn.Sequential(norm(4), nn.Linear(4, 4), norm(4)).requires_grad_(False)
+    answer(model)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert model(torch.randn(3, 4)).isfinite().all()
+    assert model[1].weight.dtype == torch.bfloat16
