@@ -69,7 +69,7 @@ def test_a_slow_answer_is_told_that_it_is_slow(workspace, course, monkeypatch):
 
 def test_checks_import_only_what_a_teachers_pack_may_import(course):
     public = {"stridewise", *(f"stridewise.checks{it}" for it in ("", ".streams", ".peaks"))}
-    public.add("stridewise.checks.overlap")
+    public |= {"stridewise.checks.overlap", "stridewise.checks.mapped_files"}
     for exercise in course.exercises.values():
         imported = re.findall(
             r"^ *from (stridewise\S*)", exercise.checks_path.read_text("utf-8"), re.M

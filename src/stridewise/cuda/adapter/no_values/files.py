@@ -79,7 +79,7 @@ def protecting_files(machine: Machine, calls: Calls) -> Iterator[Callable[[], No
         try:
             yield require_no_open_file
         except Exception as error:
-            if refused and not isinstance(error, GuardError):
+            if refused and _refusal(refused[-1]) not in str(error):
                 error.add_note(_refusal(refused[-1]))
             raise
         finally:
