@@ -3,6 +3,7 @@
 This side never imports torch.
 """
 
+import re
 import time
 from base64 import b64encode
 from collections.abc import Callable
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 _MOST_OUTPUT_SHOWN = 2000
 _TICK = 0.02  # seconds between looks at a busy worker
 _PAUSE = 1  # seconds with no look, which mean that we were suspended, as by Ctrl-Z
+_CRASH_OUTSIDE_PYTHON = re.compile(
+    r"Fatal Python error(?!.*Current thread[^\n]*\n +File)", re.DOTALL
+)
 _MOST_TRIES = 5
 _GRACE = 5  # seconds that the worker's own watchdog gets before ours
 
@@ -133,13 +137,14 @@ class Grader:
         except BaseException:  # its reply would be taken for the next exercise's
             self.close()
             raise
-        if ending.was_suspended and tries > 1:  # its watchdog counted the pause, so it was unfair
+        dump = "" if ending.reply else worker.last_words()
+        # The watchdog counts a pause, and a library's own thread is not the answer's.
+        if (ending.was_suspended or _CRASH_OUTSIDE_PYTHON.match(dump)) and tries > 1:
             self.close()
             return self._run(exercise, source, path, stops, give_up, tries - 1)
         if ending.reply:
             verdict, is_suspect = Verdict.from_json(ending.reply["verdict"]), False
         else:
-            dump = worker.last_words()
             verdict = post_mortem(dump, ending.exceeded, ending.checks_passed, source, path)
             is_suspect = not (
                 path.name in dump and (dump.startswith("Exit") or ending.exceeded is OUTPUT)

@@ -6,10 +6,12 @@ kernels run and misses their temporaries.
 """
 
 import sys
+import time
 import tracemalloc
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -50,6 +52,14 @@ def _is_looking(frame: FrameType) -> bool:
     return is_asked and (module == "stridewise" or module.startswith(_INSPECTOR))
 
 
+@cache
+def _let_the_profiler_settle() -> None:
+    """At its first start, the profiler opens a file on a thread of its own. Under `guard`, that
+    thread runs Python, and Python can crash if `tracemalloc` starts or stops at that moment.
+    """
+    time.sleep(0.1)
+
+
 class LineTracer:
     def __init__(self, frame: FrameType, is_free: Callable[[Place], bool]) -> None:
         self.by_tensors: Counter[Place] = Counter()
@@ -76,6 +86,7 @@ class LineTracer:
         with ExitStack() as stack:
             start_recording_allocations()
             stack.callback(self._read_recording)
+            _let_the_profiler_settle()
             if not tracemalloc.is_tracing():
                 tracemalloc.start()
                 stack.callback(tracemalloc.stop)
