@@ -9,8 +9,12 @@ from pathlib import Path
 
 from stridewise.course.catalogue import Course
 
-_SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/nix/store", "/proc", "/sys", "/dev/urandom")
-_SYSTEM += ("/etc/ld.so.cache", "/etc/passwd", "/etc/nsswitch.conf", "/etc/localtime")  # type: ignore[assignment]
+_SYSTEM = (
+    *("/usr", "/lib", "/lib64", "/bin", "/nix/store", "/sys", "/dev/urandom"),
+    *("/etc/ld.so.cache", "/etc/passwd", "/etc/nsswitch.conf", "/etc/localtime"),
+    # Not all of /proc, which has the environment and the arguments of the teacher's processes.
+    *("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/sys"),
+)
 # The rest of the teacher's environment may hold tokens, which an answer could print.
 _HARMLESS_VARIABLE = re.compile(
     r"PATH|HOME|USER(NAME|PROFILE)?|LOGNAME|LANG|SYSTEMROOT|WINDIR|COMSPEC|PROCESSOR_\w+|WINE\w+"
