@@ -44,11 +44,13 @@ class Marker:
             pool = ThreadPoolExecutor(jobs)
             stack.callback(pool.shutdown, cancel_futures=True)
             stack.callback(self._stopping.set)  # so that Ctrl-C need not wait for a time limit
-            pending = {pool.submit(self._mark, it, own) for it in roster}
+            pending = [pool.submit(self._mark, work, own) for work in roster]
             while pending:
                 # Windows does not deliver Ctrl-C during a wait with no time-out.
-                done, pending = wait(pending, timeout=0.1, return_when=FIRST_COMPLETED)
-                yield from (it.result() for it in done)
+                done = wait(pending, timeout=0.1, return_when=FIRST_COMPLETED).done
+                # `done` is a set. Those that finish together keep the order of the roster.
+                yield from (task.result() for task in pending if task in done)
+                pending = [task for task in pending if task not in done]
                 meanwhile()
 
     def _mark(self, work: HandedIn, own: Workspace | None) -> Submission:
