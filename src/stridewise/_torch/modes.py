@@ -85,6 +85,16 @@ def decompose(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 
 @needed_by(SIMULATOR)
+def run_body(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Runs the C++ that all devices share, or else the CPU's. NotImplemented if there is none."""
+    for name in ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CPU"):
+        key = getattr(_keys(), name)
+        if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key):
+            return operator._op_dk(key, *args, **kwargs)
+    return NotImplemented
+
+
+@needed_by(SIMULATOR)
 def has_own_dispatch(tensor: torch.Tensor) -> bool:
     return torch._C._dispatch_keys(tensor).has(_keys().Python)
 
@@ -133,6 +143,16 @@ def dispatch_mode_on(mode: Any) -> Iterator[None]:
         _guard("_pop_torch_dispatch_stack")(None)
 
 
+@contextmanager
+def only_dispatch_mode() -> Iterator[None]:
+    """Inside `modes_off`: only the next mode that is put on sees the operators."""
+    with (
+        look_up("torch.utils._python_dispatch._disable_current_modes")(),
+        _guard("_SetExcludeDispatchKeyGuard")(_keys().Python, False),
+    ):
+        yield
+
+
 def suggested_format(tensor: torch.Tensor) -> Any:
     """The memory format that torch's kernels take this tensor to have."""
     return look_up("torch._prims_common.suggest_memory_format")(tensor)
@@ -173,6 +193,15 @@ def cuda_autocast_off() -> Any:
 
 def cpu_autocast_off() -> Any:
     return _guard("_ExcludeDispatchKeyGuard")(_guard("DispatchKeySet")(_keys().AutocastCPU))
+
+
+def operators_named(names: str) -> frozenset[Any]:
+    """A name stands for all the overloads, unless it has a dot. A renamed operator is an error."""
+    found = set()
+    for name in names.split():
+        named = look_up(f"torch.ops.aten.{name}")
+        found |= {named} if "." in name else {getattr(named, form) for form in named.overloads()}
+    return frozenset(found)
 
 
 def operator_named(name: str) -> Any:

@@ -7,16 +7,29 @@ from stridewise.trace.settings import MIB
 
 GIB = 1024 * MIB
 CONTEXT = 256 * MIB  # what CUDA takes for itself, outside torch's allocator
-A100 = (8, 0)  # its compute capability, which we assume of a card that is not named
 # What a card that we do not know may really have, for each GB that it is sold with.
 _LEAST_SHARE, _MOST_SHARE = 0.91, 0.99
+
+
+class Chip(NamedTuple):
+    """What decides which kernel torch chooses, and how the kernel divides its work."""
+
+    capability: tuple[int, int]
+    processors: int
+
+    @property
+    def threads_each(self) -> int:
+        return {(7, 5): 1024, (8, 0): 2048, (9, 0): 2048}.get(self.capability, 1536)
+
+
+A100 = Chip((8, 0), 108)  # which we assume of a card that is not named
 
 
 class Card(NamedTuple):
     name: str  # as in "it does not fit on an L4"
     sold_as: float  # GB
     total: int
-    capability: tuple[int, int] = A100
+    chip: Chip = A100
     largest_total: int = 0  # if only the size is known: what the largest such card has
 
     @property
@@ -26,23 +39,25 @@ class Card(NamedTuple):
     @property
     def workspace(self) -> int:
         """What torch gives cuBLAS, for each thread and stream that multiplies matrices."""
-        return 32 * MIB if self.capability >= (9, 0) else 8 * MIB + 128 * 1024
+        return 32 * MIB if self.chip.capability >= (9, 0) else 8 * MIB + 128 * 1024
 
 
-def _card(name: str, sold_as: int, gib: float, capability: tuple[int, int]) -> Card:
-    return Card(name, sold_as, round(gib * GIB), capability)
+def _card(
+    name: str, sold_as: int, gib: float, capability: tuple[int, int], processors: int
+) -> Card:
+    return Card(name, sold_as, round(gib * GIB), Chip(capability, processors))
 
 
 CARDS = {
-    "rtx4060": _card("an RTX 4060", 8, 7.75, (8, 9)),
-    "rtx3060": _card("an RTX 3060", 12, 11.76, (8, 6)),
-    "t4": _card("a T4", 16, 14.57, (7, 5)),
-    "l4": _card("an L4", 24, 22.05, (8, 9)),
-    "a10g": _card("an A10G", 24, 22.05, (8, 6)),
-    "rtx4090": _card("an RTX 4090", 24, 23.6, (8, 9)),
-    "a100-40gb": _card("an A100 40GB", 40, 39.4, (8, 0)),
-    "h100": _card("an H100", 80, 79.18, (9, 0)),
-    "a100-80gb": _card("an A100 80GB", 80, 79.25, (8, 0)),
+    "rtx4060": _card("an RTX 4060", 8, 7.75, (8, 9), 24),
+    "rtx3060": _card("an RTX 3060", 12, 11.76, (8, 6), 28),
+    "t4": _card("a T4", 16, 14.57, (7, 5), 40),
+    "l4": _card("an L4", 24, 22.05, (8, 9), 58),
+    "a10g": _card("an A10G", 24, 22.05, (8, 6), 80),
+    "rtx4090": _card("an RTX 4090", 24, 23.6, (8, 9), 128),
+    "a100-40gb": _card("an A100 40GB", 40, 39.4, (8, 0), 108),
+    "h100": _card("an H100", 80, 79.18, (9, 0), 132),
+    "a100-80gb": _card("an A100 80GB", 80, 79.25, (8, 0), 108),
 }
 
 

@@ -13,8 +13,8 @@ from stridewise._torch.engine import next_node_number, node_name, node_number, r
 from stridewise._torch.modes import modes_off
 from stridewise.cuda.adapter.calls import Call, Calls
 from stridewise.cuda.adapter.memory import Memory
+from stridewise.cuda.adapter.table.waits import WAITING_NODES
 from stridewise.cuda.adapter.transfers import Transfers
-from stridewise.cuda.adapter.waits import WAITING_NODES
 from stridewise.cuda.clocks import Queue
 from stridewise.cuda.machine import Machine
 from stridewise.trace.ids import CPU, GPU

@@ -90,5 +90,5 @@ class Device:
         with self.machine.lock, modes_off():
             self.machine.is_closed = True
             self.autocast.close()
-            self.kernels.scratch.close()
+            self.kernels.workspaces.close()
             self.memory.close()

@@ -41,7 +41,7 @@ def attention(
         if (
             can_fuse
             and (allowed.flash_sdp_enabled() or allowed.cudnn_sdp_enabled())
-            and capability >= A100
+            and capability >= A100.capability
             and query.dtype in _HALF
             and attn_mask is None
             and width == value.shape[-1] <= _LARGEST_FLASH_HEAD
@@ -53,7 +53,7 @@ def attention(
         if (
             can_fuse
             and allowed.mem_efficient_sdp_enabled()
-            and query.dtype in (*_HALF[: 1 + (capability >= A100)], torch.float32)
+            and query.dtype in (*_HALF[: 1 + (capability >= A100.capability)], torch.float32)
             and not is_grouped
             and all(it.shape[-1] * it.itemsize % 16 == 0 for it in operands)
         ):

@@ -47,10 +47,15 @@ def keeps_values(dtype: torch.dtype, nbytes: int) -> bool:
 
 def hollow(layout: Layout, stand_in: Number) -> Tensor:
     """Call it with the modes off."""
-    storage = _storage(layout.nbytes)
-    forget_values(storage, stand_in)
+    storage = hollow_storage(layout.nbytes, stand_in)
     tensor = torch.empty(0, dtype=layout.dtype, device="cpu")
     return tensor.set_(storage, layout.offset, layout.shape, layout.strides)
+
+
+def hollow_storage(nbytes: int, stand_in: Number = 1) -> UntypedStorage:
+    storage = _storage(nbytes)
+    forget_values(storage, stand_in)
+    return storage
 
 
 def forget_values(storage: UntypedStorage, stand_in: Number = 1) -> None:

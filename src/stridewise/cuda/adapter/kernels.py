@@ -1,95 +1,31 @@
 """Runs each operator at once, on the tensors' own bytes, and queues its effect on their blocks."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from stridewise._torch.modes import functions_off
+from stridewise._torch.modes import functions_off, operator_named, operators_named
 from stridewise.cuda.adapter.calls import Calls
 from stridewise.cuda.adapter.effects import SMALL, Rerun, Write, repeatable
 from stridewise.cuda.adapter.memory import Memory, View, blank, is_blank, whole
-from stridewise.cuda.adapter.operators import (
-    Traits,
-    by_name,
-    result_bytes,
-    traits_of,
-    widened,
-)
+from stridewise.cuda.adapter.operands import Changed, Operands
+from stridewise.cuda.adapter.operators import Traits, result_bytes, traits_of
+from stridewise.cuda.adapter.placing import Placement
+from stridewise.cuda.adapter.plans import Plan, Step, plan_of
 from stridewise.cuda.adapter.refusals import NotSimulatedError, refusal
-from stridewise.cuda.adapter.scratch_memory import ScratchMemory
+from stridewise.cuda.adapter.table.launch import by_name
 from stridewise.cuda.adapter.transfers import BLOCKING_COPY, Transfers
-from stridewise.cuda.adapter.waits import FROM_THE_HOST, INDEXING, RESULT_ON_THE_HOST
+from stridewise.cuda.adapter.workspaces import Workspaces
 from stridewise.cuda.guesses import Guess
 from stridewise.cuda.machine import Machine, Touch
-from stridewise.profiling.storages import as_ours
 from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher, tensors_in
 from stridewise.trace.ids import GPU
 
 _META = torch.device("meta")
 _ONE_PROCESS = "Run the script on one GPU, with no process group."
-Changed = list[tuple[Tensor, View]]
-
-
-class Operands:
-    """An operator's arguments, sorted by where they are."""
-
-    __slots__ = (
-        "_find",
-        "args",
-        "filled",
-        "has_device",
-        "kwargs",
-        "on_host",
-        "pinned",
-        "touches",
-        "written",
-    )
-
-    def __init__(self, memory: Memory, traits: Traits, args: Args, kwargs: Kwargs) -> None:
-        self._find, self.has_device = memory.find, False
-        self.on_host: list[tuple[Tensor, bool]] = []
-        self.written: Changed = []  # on the device
-        self.touches: list[Touch] = []
-        self.pinned: list[Touch] = []
-        self.filled: tuple[Tensor, ...] = ()  # read before any operator has written them
-        keys = traits.written_by(args)
-        self.args = [self._sorted(it, position in keys) for position, it in enumerate(args)]
-        self.kwargs = kwargs and {
-            name: self._sorted(it, name in keys) for name, it in kwargs.items()
-        }
-
-    def _sorted(self, value: Any, is_write: bool) -> Any:
-        if isinstance(value, Tensor):
-            buffer = self._find(value)
-            if buffer is not None and buffer.on_device:
-                self.has_device, view = True, buffer.view(value)
-                if buffer.is_blank:
-                    buffer.is_blank = False
-                    if not is_write:
-                        self.filled += (value,)
-                if is_write:
-                    self.written.append((value, view))
-                self.touches.append((buffer.allocation, view.region, is_write))
-                return view
-            self.on_host.append((value, is_write))
-            if buffer is not None:
-                self.pinned += buffer.touch(value, is_write)
-        elif isinstance(value, list | tuple):
-            return [self._sorted(it, is_write) for it in value]
-        return value
-
-    def freeze_host_values(self) -> None:
-        """A number on the host is passed by value, at the launch."""
-
-        def frozen(value: Any) -> Any:
-            if isinstance(value, list):
-                return list(map(frozen, value))
-            return as_ours(value.clone()) if isinstance(value, Tensor) else value
-
-        self.args = frozen(self.args)
-        self.kwargs = {name: frozen(it) for name, it in self.kwargs.items()}
+ITEM = operator_named("_local_scalar_dense")
+_COPY, _FILL = operators_named("copy_"), operators_named("fill_")
 
 
 class Kernels(Watcher):
@@ -101,7 +37,7 @@ class Kernels(Watcher):
         super().__init__()  # type: ignore[no-untyped-call]
         self._machine, self._memory, self._transfers = machine, memory, transfers
         self._calls, self.listeners = calls, memory.listeners
-        self.scratch = ScratchMemory(machine, memory)
+        self.workspaces = Workspaces(machine, memory)
 
     def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         if self._machine.is_closed:  # a thread can outlive the simulation
@@ -124,7 +60,7 @@ class Kernels(Watcher):
                     raise
                 self.listeners.after(traits.name, args, result)
                 if self._memory.card:
-                    self.scratch.after(func, args, result)
+                    self.workspaces.after(traits.row, args, result)
                 return result
 
     def _run(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
@@ -136,7 +72,7 @@ class Kernels(Watcher):
         return self._compute(func, args, kwargs, traits)
 
     def _metadata(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
-        if traits.name.startswith("resize") and self._memory.is_pinned(args[0]):
+        if traits.row.resizes and self._memory.is_pinned(args[0]):
             return self._resize_pinned(func, args, kwargs)
         result = func(*args, **kwargs)
         if traits.written:
@@ -182,23 +118,48 @@ class Kernels(Watcher):
     def _make_on_device(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
         self._require_room(func, args, kwargs)
         result = func(*args, **kwargs)
-        if traits.is_uninitialised:
+        if traits.row.is_uninitialised:
             self._memory.put_on_device(result).is_blank = True
             blank(result)
         else:
-            self._adopt(result, traits.name)
+            self._adopt(result, traits.name, self._steps(func, args, kwargs, traits))
         return result
+
+    def _plan(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Plan:
+        return plan_of(func, traits, args, kwargs, self._memory.chip)
+
+    def _steps(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> tuple[Step, ...]:
+        """For an operator that has really run, whose results are the CPU's."""
+        if traits.row.kernel is None:
+            return ()
+        return self._plan(func, args, kwargs, traits).steps
+
+    def _new_among(self, result: Any, traits: Traits) -> dict[int, Tensor]:
+        """The results that need a block, by their positions."""
+        return {
+            position: tensor
+            for position, tensor in enumerate(
+                () if traits.returns_arguments else tensors_in(result)
+            )
+            if self._memory.find(tensor) is None and position != traits.row.result_on_host
+        }
 
     def _require_room(self, func: Any, args: Args, kwargs: Kwargs) -> None:
         if self._machine.has_limit:
             self._memory.require_room_for(result_bytes(func, args, kwargs))
 
-    def _adopt(self, result: Any, name: str) -> None:
+    def _adopt(self, result: Any, name: str, steps: tuple[Step, ...] = ()) -> None:
         """Put finished host tensors on the device, as if a kernel had written them."""
+        Placement(self._memory, steps, dict(enumerate(tensors_in(result))))
         for tensor in tensors_in(result):
-            view = self._memory.put_on_device(tensor).view(tensor)
+            view = self._view_of(tensor)
             touches = [(view.buffer.allocation, view.region, True)]
             self._keep(name, touches, Rerun.never(self._machine), [(tensor, view)], tensor.nbytes)
+
+    def _view_of(self, tensor: Tensor) -> View:
+        buffer = self._memory.find(tensor)
+        assert buffer is not None
+        return buffer.view(tensor)
 
     def _keep(
         self, name: str, touches: list[Touch], rerun: Rerun, changed: Changed, nbytes: int
@@ -215,8 +176,8 @@ class Kernels(Watcher):
         operands = Operands(self._memory, traits, args, kwargs)
         for tensor in operands.filled:
             self._upload_if_filled(tensor)
-        if operands.has_device and operands.on_host and traits.name in ("copy_", "fill_"):
-            if traits.name == "fill_" and self._memory.on_device(args[0]):
+        if operands.has_device and operands.on_host and (func in _COPY or func in _FILL):
+            if func in _FILL and self._memory.on_device(args[0]):
                 return self._on_device(func, args, kwargs, traits, operands)
             self._cross([args[1]])
             non_blocking = bool(args[2:] and args[2])
@@ -236,6 +197,7 @@ class Kernels(Watcher):
     def _upload_if_filled(self, tensor: Tensor) -> None:
         """C++ can fill a new tensor through its pointer. On a GPU, it copies the values over."""
         if self._calls.current.arguments and not is_blank(tensor):
+            self._memory.give_block(tensor.untyped_storage())
             self._adopt(whole(tensor.untyped_storage()), "to GPU")
 
     def _cross(self, tensors: list[Tensor]) -> None:
@@ -247,7 +209,7 @@ class Kernels(Watcher):
         if kwargs.get("device") == _META:
             return func(*args, **kwargs)
         if operands.on_host:
-            _require_one_device(traits.name, operands.on_host, by_name(func, args, kwargs))
+            _require_one_device(traits, operands.on_host, by_name(func, args, kwargs))
             self._cross([tensor for tensor, _ in operands.on_host])
             operands.freeze_host_values()
         if traits.waits is None or not traits.waits(
@@ -259,7 +221,7 @@ class Kernels(Watcher):
         if not traits.written and not traits.is_random:
             return self._wait_and_run(func, args, kwargs, traits, operands)
         result = self._launch(func, args, kwargs, traits, operands)
-        self._transfers.finish_stream(why_it_waits(traits, operands))
+        self._transfers.finish_stream(why_it_waits(func, traits, operands))
         return result
 
     def _check_on_cpu(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
@@ -274,8 +236,8 @@ class Kernels(Watcher):
         self._machine.launch(
             "kernel", traits.name, operands.touches, lambda: results.append(rerun.run())
         )
-        self._transfers.finish_stream(why_it_waits(traits, operands))
-        self._adopt(results[0], traits.name)
+        self._transfers.finish_stream(why_it_waits(func, traits, operands))
+        self._adopt(results[0], traits.name, self._steps(func, args, kwargs, traits))
         return results[0]
 
     def _launch(
@@ -284,10 +246,9 @@ class Kernels(Watcher):
         machine, memory = self._machine, self._memory
         if machine.has_limit and not traits.written:
             self._require_room(func, args, kwargs)
-        if traits.widens:
-            func = partial(widened, traits.name)
-        again = repeatable(func, kwargs) if traits.is_random else func
-        result = _on_cpu(func, args, kwargs)
+        on_cpu = traits.row.on_cpu or func
+        again = repeatable(on_cpu, kwargs) if traits.is_random else on_cpu
+        result = _on_cpu(on_cpu, args, kwargs)
         if traits.may_resize:
             for tensor, _ in operands.written:
                 self._follow_growth(tensor)
@@ -295,12 +256,14 @@ class Kernels(Watcher):
             operands.freeze_host_values()
         rerun = Rerun(machine, again, operands.args, operands.kwargs)
         touches, changed = operands.touches, operands.written
-        for position, tensor in enumerate(() if traits.returns_arguments else tensors_in(result)):
-            if memory.find(tensor) is None and position != RESULT_ON_THE_HOST.get(traits.name):
-                view = memory.put_on_device(tensor).view(tensor)
-                touches.append((view.buffer.allocation, view.region, True))
-                rerun.outputs.append((position, view))
-                changed.append((tensor, view))
+        new = self._new_among(result, traits)
+        placement = Placement(memory, self._steps(func, args, kwargs, traits), new)
+        touches += placement.touches
+        for position, tensor in new.items():
+            view = self._view_of(tensor)
+            touches.append((view.buffer.allocation, view.region, True))
+            rerun.outputs.append((position, view))
+            changed.append((tensor, view))
         nbytes = sum([tensor.nbytes for tensor, _ in changed])
         rerun.is_final = traits.is_foreign or not changed
         if nbytes > SMALL and traits.is_cheap:  # running it again costs less than keeping a copy
@@ -310,27 +273,23 @@ class Kernels(Watcher):
         return result
 
 
-def why_it_waits(traits: Traits, operands: Operands) -> str:
-    if traits.name == "_local_scalar_dense":
+def why_it_waits(func: Any, traits: Traits, operands: Operands) -> str:
+    if func is ITEM:
         return "item()"
     return BLOCKING_COPY if operands.on_host else traits.name
 
 
 def _require_one_device(
-    name: str, on_host: list[tuple[Tensor, bool]], given: dict[str, Any]
+    traits: Traits, on_host: list[tuple[Tensor, bool]], given: dict[str, Any]
 ) -> None:
-    allowed = tensors_in([given.get(it) for it in FROM_THE_HOST.get(name, ())])
-    if (
-        name in INDEXING
-        and isinstance(values := given.get("values"), Tensor)
-        and values.numel() == 1
-    ):
-        allowed.append(values)
+    allowed = tensors_in([given.get(name) for name in traits.row.from_host])
+    if "indices" in traits.row.from_host:  # x[indices] = values, where there is only one value
+        allowed += [values for values in tensors_in(given.get("values")) if values.numel() == 1]
     for tensor, is_write in on_host:
         if is_write or not (tensor.dim() == 0 or any(tensor is it for it in allowed)):
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but found at least two devices, "
-                f"cuda:0 and cpu! (in {name})"
+                f"cuda:0 and cpu! (in {traits.name})"
             )
 
 

@@ -17,7 +17,7 @@ from stridewise._text.evidence import as_text, evidence
 from stridewise._torch.modes import functions_off, has_own_dispatch, unwrapped, with_lazy_signs
 from stridewise.cuda.adapter.backing import UNWRITTEN, Backing
 from stridewise.cuda.adapter.refusals import refusal
-from stridewise.cuda.cards import A100, Card
+from stridewise.cuda.cards import A100, Card, Chip
 from stridewise.cuda.machine import Machine, Touch
 from stridewise.cuda.pools import Allocation
 from stridewise.cuda.races import Region, region_of
@@ -100,8 +100,8 @@ class Memory:
         self._host_bytes = 0  # that the segments take
 
     @property
-    def capability(self) -> tuple[int, int]:
-        return self.card.capability if self.card else A100
+    def chip(self) -> Chip:
+        return self.card.chip if self.card else A100
 
     def find(self, thing: object) -> Buffer | None:
         """The buffer of a tensor or a storage; None if it is ordinary host memory."""

@@ -63,7 +63,9 @@ class Variants:
         if not self._memory.has_values:
             if not all(map(self._memory.on_device, operands)):
                 raise RuntimeError("Expected query, key, value and the mask on the same device")
-            attention = partial(fused.attention, self._memory.capability, self._machine.on_guess)
+            attention = partial(
+                fused.attention, self._memory.chip.capability, self._machine.on_guess
+            )
             return self._mode.call(
                 partial(self._autocast.in_lower_precision, attention), args, kwargs
             )

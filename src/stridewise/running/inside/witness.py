@@ -85,7 +85,7 @@ class Witness:
                 yield Doubt(Cause.SKIPPED, line), found.peak_bytes
             else:
                 yield Doubt(_SMALLER[guess], line, 0, may_be_less=True), peak
-        most, kernel = self._gpu.kernels.scratch.highest
+        most, kernel = self._gpu.kernels.workspaces.highest
         if kernel and most > found.peak_bytes:
             yield Doubt(Cause.INSIDE_A_KERNEL, kernel, most - found.peak_bytes), found.peak_bytes
 
@@ -95,4 +95,4 @@ class Witness:
             return None
         model = sum(row.nbytes for row in found.at_peak if row.kind in _FOR_ANY_KERNEL)
         room = pools.demand.room_needed(self._allocator)
-        return Need(room, self._gpu.kernels.scratch.workspace_bytes, max(certain, model))
+        return Need(room, self._gpu.kernels.workspaces.cublas_bytes, max(certain, model))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stridewise._torch.modes import modes_off, operator_named
+from stridewise._torch.modes import modes_off, operator_named, operators_named
 from stridewise.cuda.adapter.hollow import (
     Layout,
     as_scalar,
@@ -18,13 +18,16 @@ from stridewise.cuda.adapter.hollow import (
     set_stand_in,
     stand_in_of,
 )
-from stridewise.cuda.adapter.kernels import Kernels, Operands, why_it_waits
+from stridewise.cuda.adapter.kernels import ITEM, Kernels, why_it_waits
 from stridewise.cuda.adapter.no_values import stand_ins
-from stridewise.cuda.adapter.no_values.shapes import Argument, Shapes, is_bounded, map_results
 from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
-from stridewise.cuda.adapter.operators import Traits, map_tensors, traits_of
+from stridewise.cuda.adapter.operands import Operands
+from stridewise.cuda.adapter.operators import Traits, map_tensors
+from stridewise.cuda.adapter.placing import Placement
+from stridewise.cuda.adapter.plans import Argument, is_bounded, layouts_in, map_results
 from stridewise.cuda.adapter.refusals import NotSimulatedError
 from stridewise.cuda.guesses import Guess
+from stridewise.cuda.machine import Touch
 from stridewise.profiling.watching import Args, Kwargs, tensors_in
 from stridewise.trace.settings import MIB
 
@@ -34,24 +37,25 @@ _BOUNDED = (
     "The size of the result of {} depends on values. It was given the largest size that is "
     "possible, so a GPU may need less memory."
 )
-_READERS = frozenset({"_local_scalar_dense", "equal", "allclose", "is_nonzero"})
-_ITEM = operator_named("_local_scalar_dense")
-_IS_LEFT_ALIGNED = "_nested_tensor_from_mask_left_aligned"  # TransformerEncoder asks it of a mask
+_IS_LEFT_ALIGNED = operator_named("_nested_tensor_from_mask_left_aligned")  # of TransformerEncoder
+_EQUAL, _PACK = operator_named("equal"), operator_named("_pack_padded_sequence")
+_INDEX = operator_named("index.Tensor")
+# They change some elements at most, so the tensor's made-up value stays.
+_WRITING_A_PART = operators_named(
+    "index_put_ masked_fill_ masked_scatter_ _amp_update_scale_ "
+    "_amp_foreach_non_finite_check_and_unscale_"
+)
 
 
 class KernelsWithNoValues(Kernels):
     _transfers: TransfersWithNoValues
 
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
-        self._shapes = Shapes()
-
     def _metadata(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
-        is_resize = traits.name.startswith("resize") and not args[0].is_meta
+        is_resize = traits.row.resizes and not args[0].is_meta
         if is_resize and not has_no_values(args[0]):
             self._memory.before_write(args[0])
         if is_resize and (has_no_values(args[0]) or not args[0].numel()):
-            layout = self._shapes.of(func, traits, args, kwargs).layout
+            layout = self._plan(func, args, kwargs, traits).results.layout
             if _is_too_large(layout) and not args[0].untyped_storage().nbytes():
                 forget_values(args[0].untyped_storage())
             if has_no_values(args[0]):
@@ -71,13 +75,11 @@ class KernelsWithNoValues(Kernels):
                     self._memory.pin(tensor)
 
     def _make_on_device(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
-        if not traits.is_uninitialised and self._gives_known_values(func, args, kwargs, traits):
-            result = self._really_run(func, args, kwargs)
-        else:
+        if traits.row.is_uninitialised:
             result = self._without_running(func, args, kwargs, traits, on_device=True)
-        if not traits.is_uninitialised:
-            self._queue(traits, [], result)
-        return result
+            Placement(self._memory, (), self._new_among(result, traits))
+            return result
+        return self._make_and_queue(func, args, kwargs, traits, [])
 
     def _on_host(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
         tensors = tensors_in([args, *kwargs.values()])
@@ -89,7 +91,7 @@ class KernelsWithNoValues(Kernels):
                 return func(*args, **kwargs)
         elif is_meta:
             return func(*args, **kwargs)
-        if not _makes_tensors(traits):
+        if traits.row.is_a_question:
             return self._read(func, args, kwargs)
         return self._without_running(func, args, kwargs, traits, on_device=False)
 
@@ -101,7 +103,7 @@ class KernelsWithNoValues(Kernels):
         if traits.waits or not all(it.layout is torch.strided for it in tensors):
             return False
         try:
-            layouts = _layouts_in(self._shapes.of(func, traits, args, kwargs))
+            layouts = layouts_in(self._plan(func, args, kwargs, traits).results)
         except (NotSimulatedError, RuntimeError, IndexError, ValueError, TypeError):
             return False  # the real kernel can do it, or gives the real error
         return any(map(_is_too_large, layouts))
@@ -112,7 +114,7 @@ class KernelsWithNoValues(Kernels):
         if traits.is_foreign or any(map(has_no_values, given)):
             return False
         try:
-            layouts = _layouts_in(self._shapes.of(func, traits, args, kwargs))
+            layouts = layouts_in(self._plan(func, args, kwargs, traits).results)
         except (NotSimulatedError, RuntimeError, IndexError):  # only values can give the shape
             return bool(given)
         return all(keeps_values(it.dtype, it.nbytes) for it in layouts)
@@ -120,8 +122,6 @@ class KernelsWithNoValues(Kernels):
     def _really_run(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
         result = func(*args, **kwargs)
         for tensor in tensors_in(result):
-            if self._memory.find(tensor) is None:
-                self._memory.put_on_device(tensor)
             self._follow_growth(tensor)
             if not keeps_values(tensor.dtype, tensor.untyped_storage().nbytes()):
                 forget_values(tensor.untyped_storage())
@@ -132,14 +132,14 @@ class KernelsWithNoValues(Kernels):
 
     def _check_on_cpu(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
         """`one_hot` checks its smallest and largest index, and 0 passes both checks."""
-        is_checked = traits.name == "_local_scalar_dense" and has_no_values(args[0])
+        is_checked = func is ITEM and has_no_values(args[0])
         return 0 if is_checked else self._read(func, args, kwargs)
 
     def _wait_and_run(
         self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, operands: Operands
     ) -> Any:
         result = self._launch(func, args, kwargs, traits, operands)
-        self._transfers.finish_stream(why_it_waits(traits, operands))
+        self._transfers.finish_stream(why_it_waits(func, traits, operands))
         return result
 
     def _read(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -147,10 +147,10 @@ class KernelsWithNoValues(Kernels):
         unknown = [it for it in tensors_in(args) if has_no_values(it)]
         if not unknown:
             return func(*args, **kwargs)
-        self._transfers.note_a_read(unknown[0] if func is _ITEM else None)
-        if (name := traits_of(func).name) == _IS_LEFT_ALIGNED:
+        self._transfers.note_a_read(unknown[0] if func is ITEM else None)
+        if func is _IS_LEFT_ALIGNED:
             return False
-        if name == "equal" and args[0].shape != args[1].shape:
+        if func is _EQUAL and args[0].shape != args[1].shape:
             return False
         with modes_off():
             return func(*map_tensors(as_scalar, args), **kwargs)
@@ -158,18 +158,25 @@ class KernelsWithNoValues(Kernels):
     def _launch(
         self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, operands: Operands
     ) -> Any:
-        if not _makes_tensors(traits):
+        if traits.row.is_a_question:
             self._queue(traits, operands.touches, ())
             return self._read(func, args, kwargs)
-        if traits.name == "_pack_padded_sequence":
+        if func is _PACK:
             return self._pack(traits, operands, *args)
+        return self._make_and_queue(func, args, kwargs, traits, operands.touches)
+
+    def _make_and_queue(
+        self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, touches: list[Touch]
+    ) -> Any:
         if self._gives_known_values(func, args, kwargs, traits):
             result = self._really_run(func, args, kwargs)
         else:
             result = self._without_running(func, args, kwargs, traits, on_device=True)
+        new = self._new_among(result, traits)
+        placement = Placement(self._memory, self._steps(func, args, kwargs, traits), new)
         if traits.may_resize:
-            operands = Operands(self._memory, traits, args, kwargs)
-        self._queue(traits, operands.touches, () if traits.returns_arguments else result)
+            touches = Operands(self._memory, traits, args, kwargs).touches
+        self._queue(traits, touches + placement.touches, list(new.values()))
         return result
 
     def _pack(
@@ -180,15 +187,14 @@ class KernelsWithNoValues(Kernels):
             if has_no_values(lengths):
                 self._machine.note(_BOUNDED.format("pack_padded_sequence"), Guess.LARGEST_SIZE)
                 lengths = torch.full(lengths.shape, x.shape[int(batch_first)])
-            pack = operator_named(traits.name)
-            rows, batch_sizes = pack(torch.empty(x.shape[:2]), lengths, batch_first)
+            rows, batch_sizes = _PACK(torch.empty(x.shape[:2]), lengths, batch_first)
             shape = (len(rows), *x.shape[2:])
             data = hollow(Layout.of(x.new_empty(shape, device="meta")), 1)
             self._memory.put_on_device(data)
         self._queue(traits, operands.touches, data)
         return data, batch_sizes
 
-    def _queue(self, traits: Traits, touches: list[Any], made: Any) -> None:
+    def _queue(self, traits: Traits, touches: list[Touch], made: Any) -> None:
         for tensor in tensors_in(made):
             if (buffer := self._memory.find(tensor)) is not None:
                 touches += buffer.touch(tensor, True)
@@ -197,17 +203,13 @@ class KernelsWithNoValues(Kernels):
     def _without_running(
         self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, *, on_device: bool
     ) -> Any:
-        if traits.name == "index":
-            args = (args[0], _with_known_masks_counted(args[1]))
-        if traits.waits and is_bounded(traits, args):
-            what = "x[mask]" if traits.name == "index" else traits.name
+        if is_bounded(func, traits, args, kwargs):
+            what = "x[mask]" if func is _INDEX else traits.name
             self._machine.note(_BOUNDED.format(what), Guess.LARGEST_SIZE)
-        # Writing through a mask has no meta kernel, and changes no shape.
-        is_put = traits.name in ("index_put_", "_index_put_impl_", "masked_scatter_")
-        described = None if is_put else self._shapes.of(func, traits, args, kwargs)
+        plan = self._plan(func, args, kwargs, traits)
         made = partial(self._made, func, args, kwargs, traits, on_device=on_device)
         with modes_off():
-            result = args[0] if is_put else map_results(made, described)
+            result = map_results(made, plan.results)
             if traits.written:
                 self._follow_writes(func, args, kwargs, traits)
         return result
@@ -222,10 +224,7 @@ class KernelsWithNoValues(Kernels):
         if isinstance(result, Layout):
             if on_device:
                 self._memory.require_room_for(result.nbytes)
-            tensor = hollow(result, stand_ins.of_result(func, traits, args, kwargs, result.dtype))
-            if on_device:
-                self._memory.give_block(tensor.untyped_storage())
-            return tensor
+            return hollow(result, stand_ins.of_result(func, traits, args, kwargs, result.dtype))
         return result
 
     def _reshaped(self, out: Tensor, result: Argument) -> Tensor:
@@ -242,22 +241,8 @@ class KernelsWithNoValues(Kernels):
                     forget_values(part.untyped_storage())
                 continue
             forget_values(tensor.untyped_storage())
-            if not traits.name.startswith(("_amp_", "index_put", "masked_")):
+            if func not in _WRITING_A_PART:
                 set_stand_in(tensor, stand_ins.of_result(func, traits, args, kwargs, tensor.dtype))
-
-
-def _with_known_masks_counted(indices: Any) -> list[Any]:
-    counted: list[Any] = []
-    with modes_off():
-        for index in indices:
-            is_known = index is not None and index.dim() and not has_no_values(index)
-            is_mask = is_known and index.dtype is torch.bool
-            counted += index.nonzero(as_tuple=True) if is_mask else [index]
-    return counted
-
-
-def _makes_tensors(traits: Traits) -> bool:
-    return traits.name not in _READERS and traits.name != _IS_LEFT_ALIGNED
 
 
 def _has_empty_out(kwargs: Kwargs) -> bool:
@@ -267,12 +252,3 @@ def _has_empty_out(kwargs: Kwargs) -> bool:
 def _is_too_large(layout: Layout) -> bool:
     is_integer = not (layout.dtype.is_floating_point or layout.dtype.is_complex)
     return layout.nbytes > (_LARGEST_REAL_INTEGERS if is_integer else _LARGEST_REAL)
-
-
-def _layouts_in(described: Any) -> list[Layout]:
-    if isinstance(described, Argument):
-        return [described.layout]
-    if isinstance(described, Layout):
-        return [described]
-    is_many = type(described) in (list, tuple)
-    return [it for part in described for it in _layouts_in(part)] if is_many else []

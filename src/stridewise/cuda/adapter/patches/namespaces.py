@@ -55,7 +55,7 @@ def _select(device: Any) -> int:
 
 def _capability(device: Any = None) -> tuple[int, int]:
     require_gpu(device)
-    return active.require().memory.capability
+    return active.require().memory.chip.capability
 
 
 def _properties(device: Any = None) -> SimpleNamespace:

@@ -4,18 +4,13 @@ Torch's tags name the operators whose result's shape or value the host needs. Th
 reading the CUDA kernels. `tests/support/waiting.py` gives the source file of each case.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
 import torch
 from torch import Tensor
 
-Arguments = Mapping[str, Any]  # by the names in the schema, with defaults
-OnDevice = Callable[[object], bool]
-Rule = Callable[[Arguments, OnDevice], bool]
+from stridewise.cuda.adapter.table.rows import Arguments, OnDevice, Rule, give
+from stridewise.cuda.adapter.table.selecting import is_mask
 
 TAGS = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
-INDEXING = frozenset({"index", "index_put", "index_put_", "_index_put_impl_"})
 # Under a dispatch mode, these nodes take another path, which reads no value.
 WAITING_NODES = frozenset({"ProdBackward0", "ProdBackward1", "CumprodBackward0"})
 _LONGEST_FUSED_MODE = 2048
@@ -38,7 +33,7 @@ def _copies(*names: str) -> Rule:
 
 def _indexing(given: Arguments, on_device: OnDevice) -> bool:
     indices = [it for it in given["indices"] if it is not None]
-    masks = [it for it in indices if it.dtype in (torch.bool, torch.uint8)]
+    masks = [it for it in indices if is_mask(it)]
     values = given.get("values")
     if values is not None and not on_device(values):
         is_one_mask = len(masks) == len(indices) == 1 and on_device(masks[0])
@@ -54,36 +49,31 @@ def _sorts_to_search(given: Arguments, _: OnDevice) -> bool:
     return tests.numel() >= int(10 * elements.numel() ** 0.145)
 
 
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(INDEXING, _indexing),
-    **dict.fromkeys(["_linalg_check_errors", "_linalg_svd", "_linalg_eigh", "linalg_eig"], always),
-    **dict.fromkeys(["_linalg_eigvals", "linalg_pinv", "linalg_matrix_exp"], always),
-    **dict.fromkeys(["masked_scatter_backward", "_ctc_loss", "_ctc_loss_backward"], always),
-    **dict.fromkeys(["masked_fill", "masked_fill_", "index_fill", "index_fill_"], _reads("value")),
-    **dict.fromkeys(["linspace", "logspace"], _reads("start", "end")),
-    **dict.fromkeys(
-        ["linalg_inv_ex", "linalg_cholesky_ex", "_linalg_solve_ex", "linalg_lu_factor_ex"],
-        lambda given, _: given["check_errors"],
-    ),
-    "normal": _reads("std"),
-    "searchsorted": _reads("sorter"),
-    "where": _copies("condition", "self", "other"),
-    "bernoulli_": _copies("p"),
-    "histc": lambda given, _: given["min"] == given["max"],
-    "isin": _sorts_to_search,
-    "mode": lambda given, _: (
+give("index index_put index_put_ _index_put_impl_", waits=_indexing, from_host=("indices",))
+give("_linalg_check_errors _linalg_svd _linalg_eigh linalg_eig", waits=always)
+give("_linalg_eigvals linalg_pinv linalg_matrix_exp masked_scatter_backward", waits=always)
+give("masked_fill masked_fill_ index_fill index_fill_", waits=_reads("value"))
+give("linspace logspace", waits=_reads("start", "end"))
+give(
+    "linalg_inv_ex linalg_cholesky_ex _linalg_solve_ex linalg_lu_factor_ex",
+    waits=lambda given, _: given["check_errors"],
+)
+give("normal", waits=_reads("std"))
+give("searchsorted", waits=_reads("sorter"))
+give("where", waits=_copies("condition", "self", "other"))
+give("bernoulli_", waits=_copies("p"), from_host=("p",))
+give("histc", waits=lambda given, _: given["min"] == given["max"])
+give("isin", waits=_sorts_to_search)
+give(
+    "mode",
+    waits=lambda given, _: (
         given["self"].dim() > 0 and given["self"].shape[given["dim"]] > _LONGEST_FUSED_MODE
     ),
-    "repeat_interleave": lambda given, _: given.get("output_size") is None,
-}
-
-# Beside tensors on the device, any scalar tensor may be on the host, and so may these arguments.
-FROM_THE_HOST = {
-    **dict.fromkeys(INDEXING, ("indices",)),
-    **dict.fromkeys(
-        ["_ctc_loss", "_ctc_loss_backward"], ("targets", "input_lengths", "target_lengths")
-    ),
-    "_pack_padded_sequence": ("lengths",),
-    "bernoulli_": ("p",),
-}
-RESULT_ON_THE_HOST = {"_pack_padded_sequence": 1}  # its position
+)
+give("repeat_interleave", waits=lambda given, _: given.get("output_size") is None)
+give(
+    "_ctc_loss _ctc_loss_backward",
+    waits=always,
+    from_host=("targets", "input_lengths", "target_lengths"),
+)
+give("_pack_padded_sequence", from_host=("lengths",), result_on_host=1)
