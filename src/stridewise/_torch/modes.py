@@ -145,7 +145,7 @@ def dispatch_mode_on(mode: Any) -> Iterator[None]:
 
 @contextmanager
 def only_dispatch_mode() -> Iterator[None]:
-    """Inside `modes_off`: only the next mode that is put on sees the operators."""
+    """Only the next mode that is put on sees the operators, even inside `modes_off`."""
     with (
         look_up("torch.utils._python_dispatch._disable_current_modes")(),
         _guard("_SetExcludeDispatchKeyGuard")(_keys().Python, False),
@@ -167,6 +167,15 @@ def mkldnn_off() -> Iterator[None]:
         yield
     finally:
         switch(was_on)
+
+
+def attention_priorities() -> list[Any]:
+    """The order in which torch tries its kernels of attention."""
+    return [torch.nn.attention.SDPBackend(number) for number in _guard("_get_sdp_priority_order")()]
+
+
+def below_autograd() -> Any:
+    return _guard("_AutoDispatchBelowAutograd")()
 
 
 def unpad() -> Any:
@@ -195,6 +204,7 @@ def cpu_autocast_off() -> Any:
     return _guard("_ExcludeDispatchKeyGuard")(_guard("DispatchKeySet")(_keys().AutocastCPU))
 
 
+@cache
 def operators_named(names: str) -> frozenset[Any]:
     """A name stands for all the overloads, unless it has a dot. A renamed operator is an error."""
     found = set()

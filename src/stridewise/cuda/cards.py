@@ -18,6 +18,11 @@ class Chip(NamedTuple):
     processors: int
 
     @property
+    def has_little_shared_memory(self) -> bool:
+        """The cards that came after the A100, and are not made for data centres' training."""
+        return self.capability in ((8, 6), (8, 9)) or self.capability >= (12, 0)
+
+    @property
     def threads_each(self) -> int:
         return {(7, 5): 1024, (8, 0): 2048, (9, 0): 2048}.get(self.capability, 1536)
 

@@ -1,33 +1,29 @@
 """The base of our dispatch modes, and what they all need to know about an operator."""
 
 import sys
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from types import FrameType
 from typing import Any
 
 import torch
 
 from stridewise._torch.dispatch import TorchDispatchMode
-from stridewise._torch.engine import is_called_by_the_engine, node_name, running_node
+from stridewise._torch.engine import is_called_by_the_engine, running_node
 from stridewise._torch.modes import (
     decompose,
     dispatch_mode_on,
     functions_off,
     is_composite,
     operator_named,
+    operators_named,
     schema_of,
 )
+from stridewise.profiling.in_place import OwnTemporaries, in_place_forms
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
-
-# These nodes make zeros and fill them in place. Under a mode they would make a second tensor.
-_FILLING_ZEROS = {
-    "scatter_add": ("GatherBackward",),
-    "index_add": ("IndexSelectBackward",),
-    "index_put": ("IndexBackward",),
-    "scatter": ("MaxBackward", "MinBackward", "TopkBackward", "SortBackward"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +31,14 @@ class Operator:
     name: str
     written: frozenset[int | str]  # arguments, by position and by name, as the schema says
     is_composite: bool
+    # Running statistics, which it updates although its schema does not say so.
+    statistics: frozenset[int | str] = field(default=frozenset(), kw_only=True)
 
     def written_by(self, args: Args) -> frozenset[int | str]:
-        """Some schemas do not say that the operator writes."""
-        if self.name == "native_batch_norm" and args[5]:  # in training, it updates its statistics
-            return frozenset({3, 4})
-        if self.name == "batch_norm_update_stats":
-            return frozenset({1, 2})
+        if self.statistics and (
+            len(args) < 6 or args[5]
+        ):  # batch norm updates them only in training
+            return self.statistics
         return self.written
 
     def written_arguments(self, args: Args, kwargs: Kwargs) -> list[Any]:
@@ -61,19 +58,14 @@ def describe(operator: Any) -> Operator:
         if argument.alias_info is not None and argument.alias_info.is_write
         for key in (position, argument.name)
     )
-    return Operator(schema.name.partition("::")[2], written, is_composite(operator))
-
-
-def _as_with_no_mode(func: Any, name: str) -> Any:
-    node, caller = running_node(), sys._getframe(1).f_back
-    is_a_formula = node is not None and is_called_by_the_engine(caller)
-    if (
-        is_a_formula
-        and node_name(node).startswith(_FILLING_ZEROS[name])
-        and not torch.is_grad_enabled()
-    ):
-        return operator_named(f"{name}_.{schema_of(func).overload_name}")
-    return func
+    updates = operator in operators_named("native_batch_norm batch_norm_update_stats")
+    statistics = frozenset[int | str](
+        position
+        for position, argument in enumerate(schema.arguments)
+        if updates and argument.name in ("running_mean", "running_var")
+    )
+    name = schema.name.partition("::")[2]
+    return Operator(name, written, is_composite(operator), statistics=statistics)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -84,29 +76,53 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return []
 
 
+def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, (list, tuple)):
+        return [map_tensors(change, item) for item in value]
+    return value
+
+
 class Watcher(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         raise NotImplementedError
 
+    def takes_apart(self, func: Any, operator: Operator) -> bool:
+        return operator.is_composite
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         operator, kwargs = describe(func), kwargs or {}
-        if operator.is_composite and not types and not _has_nested(args):
+        if self.takes_apart(func, operator) and not types and not _has_nested(args):
             with (
                 functions_off(),
                 dispatch_mode_on(self),
             ):  # under inference_mode, these arrive whole
                 return decompose(func, args, kwargs)
-        if operator.name == "_efficientzerotensor":  # it has no bytes, and crashes under a mode
-            func = torch.ops.aten.zeros.default
-        elif operator.name in _FILLING_ZEROS:
-            func = _as_with_no_mode(func, operator.name)
-        else:
+        if func in operators_named("_efficientzerotensor"):  # it has no bytes, and crashes a mode
+            func = operator_named("zeros")
+            operator = describe(func)
+        forms = in_place_forms(node := running_node())
+        if not forms or torch.is_grad_enabled() or not is_called_by_the_engine(_caller()):
             return self.run(func, operator, args, kwargs)
-        return self.run(func, describe(func), args, kwargs)
+        if self._temporaries.can_hold_the_result(node, func, args):
+            func = forms[func]
+        result = self.run(func, describe(func), args, kwargs)
+        self._temporaries.add(func, result)
+        return result
+
+    @cached_property
+    def _temporaries(self) -> OwnTemporaries:
+        return OwnTemporaries()
+
+
+def _caller() -> FrameType | None:
+    """The Python code below the dispatch mode, if there is any."""
+    return sys._getframe(1).f_back
 
 
 def _has_nested(args: Args) -> bool:

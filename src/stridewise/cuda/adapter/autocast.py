@@ -11,9 +11,8 @@ import torch
 
 from stridewise._torch.modes import cuda_autocast_off, operator_named, replacing_cuda_autocast
 from stridewise.cuda.adapter.memory import Memory
-from stridewise.cuda.adapter.operators import map_tensors
 from stridewise.cuda.adapter.refusals import refusal
-from stridewise.profiling.watching import tensors_in
+from stridewise.profiling.watching import map_tensors, tensors_in
 
 # On a GPU these run in cuDNN, which has a rule of its own.
 _RECURRENT = [
@@ -41,6 +40,7 @@ class Autocast:
         self._memory = memory
         self._undo: Callable[[], None] | None = None
         self._weights: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._policies: dict[str, Callable[..., Any]] = {}  # by the name of the function
         self.was_used_on_cpu = False
 
     def notice(self, device_type: str) -> None:
@@ -54,6 +54,9 @@ class Autocast:
             self._in_float32: [*lists["FP32"], *_NORMS],
             self._with_float32_result: lists["FP32_SET_OPT_DTYPE"],
             self._in_widest: lists["PROMOTE"],
+        }
+        self._policies = {
+            name.partition(".")[0]: policy for policy, names in policies.items() for name in names
         }
         kernels: dict[str, Callable[..., Any]] = {
             name: partial(_run, policy, operator_named(name))
@@ -98,11 +101,11 @@ class Autocast:
         cast = partial(map_tensors, partial(self._cast, dtype))
         return operator(*cast(args), **{name: cast(it) for name, it in kwargs.items()})
 
-    def in_lower_precision(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """For a function that stands in for an operator of that list."""
-        if not torch.is_autocast_enabled("cuda"):
-            return function(*args, **kwargs)
-        return self._in_lower_precision(function, args, kwargs)
+    def as_for(self, original: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a function that stands in for one of torch's, with that function's casts."""
+        if torch.is_autocast_enabled("cuda") and (policy := self._policies.get(original.__name__)):
+            return _run(policy, stand_in, *args, **kwargs)
+        return stand_in(*args, **kwargs)
 
     def _in_lower_precision(self, *call: Any) -> Any:
         return self._in(torch.get_autocast_dtype("cuda"), *call)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from stridewise._torch.accumulating import references_when_unused
 from stridewise._torch.engine import next_node_number, node_name, node_number, running_node
 from stridewise._torch.modes import modes_off
 from stridewise.cuda.adapter.calls import Call, Calls
@@ -96,6 +97,7 @@ class CurrentStream:
     def backward(self, outputs: Any) -> Iterator[None]:
         """From outside, the whole pass acts as one operation on the calling stream."""
         outer = self._passes.innermost
+        references_when_unused()
         with ExitStack() as hooks:
             running = _Pass(self, outputs, hooks)
             hooks.enter_context(self.calls.in_backward(running.follow_engine))
@@ -161,7 +163,7 @@ class _Pass:
                 if queue is not self._caller:
                     self._wait(self._caller, queue)
 
-    def follow_engine(self, args: tuple[Any, ...]) -> None:
+    def follow_engine(self, args: tuple[Any, ...]) -> bool:
         """Tensor hooks run before any hook of ours, so ask the engine where it is."""
         node = running_node()
         if node is not self._running:
@@ -174,7 +176,8 @@ class _Pass:
             if any(self._memory.find(argument) is buffer for argument in args[1:]):
                 del self._sums[position]
                 self._current.switch(queue)  # a sum runs on the stream that consumes it
-                break
+                return True
+        return False
 
     def _before_node(self, gradients: Gradients) -> None:
         self.follow_engine(())

@@ -10,7 +10,7 @@ import torch
 
 from stridewise.trace.ids import CPU, DeviceId
 
-Follower = Callable[[tuple[Any, ...]], None]
+Follower = Callable[[tuple[Any, ...]], bool]  # True if the engine is adding up two gradients
 
 
 @dataclass(slots=True)

@@ -20,13 +20,12 @@ from stridewise.cuda.adapter.calls import Call, Calls
 from stridewise.cuda.adapter.devices import CUDA, is_cuda, tensor_types
 from stridewise.cuda.adapter.hollow import has_no_values
 from stridewise.cuda.adapter.memory import Memory
-from stridewise.cuda.adapter.operators import map_tensors
 from stridewise.cuda.adapter.reading import Reading
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.adapter.transfers import BLOCKING_COPY, Transfers
 from stridewise.cuda.adapter.variants import Variants
 from stridewise.cuda.machine import Machine
-from stridewise.profiling.watching import tensors_in
+from stridewise.profiling.watching import map_tensors, tensors_in
 from stridewise.trace.ids import CPU, GPU, DeviceId
 
 _ANSWERS: dict[Any, object] = {

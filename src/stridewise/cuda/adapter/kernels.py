@@ -5,15 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stridewise._torch.accumulating import may_add_in_place
 from stridewise._torch.modes import functions_off, operator_named, operators_named
 from stridewise.cuda.adapter.calls import Calls
 from stridewise.cuda.adapter.effects import SMALL, Rerun, Write, repeatable
 from stridewise.cuda.adapter.memory import Memory, View, blank, is_blank, whole
 from stridewise.cuda.adapter.operands import Changed, Operands
 from stridewise.cuda.adapter.operators import Traits, result_bytes, traits_of
-from stridewise.cuda.adapter.placing import Placement
-from stridewise.cuda.adapter.plans import Plan, Step, plan_of
+from stridewise.cuda.adapter.placing import Placement, lay_out
+from stridewise.cuda.adapter.plans import Plan, Step, layouts_in, plan_of
 from stridewise.cuda.adapter.refusals import NotSimulatedError, refusal
+from stridewise.cuda.adapter.table import row_of
 from stridewise.cuda.adapter.table.launch import by_name
 from stridewise.cuda.adapter.transfers import BLOCKING_COPY, Transfers
 from stridewise.cuda.adapter.workspaces import Workspaces
@@ -25,6 +27,7 @@ from stridewise.trace.ids import GPU
 _META = torch.device("meta")
 _ONE_PROCESS = "Run the script on one GPU, with no process group."
 ITEM = operator_named("_local_scalar_dense")
+_ADD, _ADD_IN_PLACE = operator_named("add.Tensor"), operator_named("add_.Tensor")
 _COPY, _FILL = operators_named("copy_"), operators_named("fill_")
 
 
@@ -39,13 +42,17 @@ class Kernels(Watcher):
         self._calls, self.listeners = calls, memory.listeners
         self.workspaces = Workspaces(machine, memory)
 
+    def takes_apart(self, func: Any, operator: Operator) -> bool:
+        return operator.is_composite and not row_of(func).is_fused
+
     def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         if self._machine.is_closed:  # a thread can outlive the simulation
             return func(*args, **kwargs)
-        traits = traits_of(func)
         with functions_off():
-            if (before := self._calls.before_each_operator) is not None:
-                before(args)
+            before = self._calls.before_each_operator
+            if before is not None and before(args) and func is _ADD and may_add_in_place(args):
+                func = _ADD_IN_PLACE
+            traits = traits_of(func)
             if traits.is_foreign and not any(
                 map(self._memory.find, tensors_in([*args, *kwargs.values()]))
             ):
@@ -257,6 +264,8 @@ class Kernels(Watcher):
         rerun = Rerun(machine, again, operands.args, operands.kwargs)
         touches, changed = operands.touches, operands.written
         new = self._new_among(result, traits)
+        if traits.row.has_own_layout:
+            lay_out(new, layouts_in(self._plan(func, args, kwargs, traits).results))
         placement = Placement(memory, self._steps(func, args, kwargs, traits), new)
         touches += placement.touches
         for position, tensor in new.items():

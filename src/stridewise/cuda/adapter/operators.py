@@ -1,6 +1,5 @@
 """What an operator does to memory, read from its schema, its tags and its row in the table."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 
 from stridewise._torch.modes import schema_of
 from stridewise.cuda.adapter.table import Row, row_of
+from stridewise.cuda.adapter.table.launch import on_meta
 from stridewise.cuda.adapter.table.rows import Rule
 from stridewise.cuda.adapter.table.waits import TAGS, always
 from stridewise.profiling.watching import Operator, describe, tensors_in
@@ -46,6 +46,7 @@ def traits_of(operator: Any) -> Traits:
     return Traits(
         name=name,
         written=written,
+        statistics=described.statistics,
         row=row,
         is_metadata=is_view
         or row.is_metadata
@@ -63,18 +64,6 @@ def traits_of(operator: Any) -> Traits:
     )
 
 
-def on_meta(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    """The arguments for a call that computes only the layouts of the results."""
-
-    def layout_of(tensor: torch.Tensor) -> torch.Tensor:
-        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-
-    options = {name: map_tensors(layout_of, value) for name, value in kwargs.items()}
-    if any(it.name == "device" and it.kwarg_only for it in schema_of(operator).arguments):
-        options["device"] = "meta"
-    return map_tensors(layout_of, args), options
-
-
 def result_bytes(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
     """The size of its largest result, found with no values. 0 if that cannot be done."""
     try:
@@ -83,11 +72,3 @@ def result_bytes(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     except Exception:  # the real call is about to raise any true error
         return 0
     return max((it.untyped_storage().nbytes() for it in results), default=0)
-
-
-def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if isinstance(value, (list, tuple)):
-        return [map_tensors(change, item) for item in value]
-    return value

@@ -3,7 +3,7 @@
 from torch import Tensor, UntypedStorage
 
 from stridewise._torch.modes import modes_off
-from stridewise.cuda.adapter.hollow import hollow_storage
+from stridewise.cuda.adapter.hollow import Layout, hollow_storage
 from stridewise.cuda.adapter.memory import Memory
 from stridewise.cuda.adapter.plans import Step
 from stridewise.cuda.machine import Touch
@@ -31,7 +31,8 @@ class Placement:
         try:
             for step in steps[: steps.index(last_allocation) + 1]:
                 if step.result is not None:
-                    _place(memory, step, new.get(step.result))
+                    if step.result in new:
+                        memory.put_on_device(new[step.result])
                 elif self._held.pop(step.block, None) is None:
                     memory.require_room_for(step.nbytes)
                     self._held[step.block] = hollow_storage(step.nbytes)
@@ -45,9 +46,11 @@ class Placement:
                 self.touches.append((buffer.allocation, region, True))
 
 
-def _place(memory: Memory, step: Step, result: Tensor | None) -> None:
-    if result is not None and memory.find(result) is None:
-        storage = result.untyped_storage()
-        if storage.nbytes() < step.nbytes and storage.resizable():
-            storage.resize_(step.nbytes)  # a GPU's result can be a small part of its storage
-        memory.put_on_device(result)
+def lay_out(results: dict[int, Tensor], layouts: list[Layout]) -> None:
+    """Gives the CPU's results the strides and the storages that they have on a GPU."""
+    with modes_off():
+        for position, result in results.items():
+            if (layout := layouts[position]) != Layout.of(result) and layout.shape == result.shape:
+                storage = UntypedStorage(layout.nbytes, device="cpu")
+                values = result.clone()
+                result.set_(storage, layout.offset, layout.shape, layout.strides).copy_(values)

@@ -11,10 +11,10 @@ from torch import Tensor, UntypedStorage
 from stridewise._torch.modes import dispatch_mode_on, modes_off, only_dispatch_mode
 from stridewise.cuda.adapter.hollow import Layout, has_no_values
 from stridewise.cuda.adapter.memory import require_plain
-from stridewise.cuda.adapter.operators import Traits, on_meta
+from stridewise.cuda.adapter.operators import Traits
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.adapter.table import row_of
-from stridewise.cuda.adapter.table.launch import Launch, by_name
+from stridewise.cuda.adapter.table.launch import Launch, by_name, on_meta
 from stridewise.cuda.cards import Chip
 from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher, tensors_in
 

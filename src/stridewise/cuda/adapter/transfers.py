@@ -7,6 +7,8 @@ import torch
 
 from stridewise._torch.modes import modes_off, unwrapped
 from stridewise.cuda.adapter.memory import Buffer, Memory, require_plain, whole
+from stridewise.cuda.adapter.placing import Placement
+from stridewise.cuda.adapter.plans import Step
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.machine import Machine
 from stridewise.cuda.races import region_of
@@ -58,7 +60,9 @@ class Transfers:
         target, origin = self._memory.find(to), self._memory.find(source)
         if not to.numel():
             return
-        if target is not None and target.on_device:
+        is_upload = target is not None and target.on_device
+        Placement(self._memory, _staging(to, source, is_upload, non_blocking), {})
+        if target is not None and is_upload:
             target.is_blank = False
             if origin is not None and not _is_direct(source, to):
                 self._memory.catch_up()
@@ -127,6 +131,20 @@ class Transfers:
             late.copy_(real)
 
         self._machine.launch("download", "to CPU", touches, land, holds=in_order.nbytes)
+
+
+def _staging(
+    to: torch.Tensor, source: torch.Tensor, is_upload: bool, non_blocking: bool
+) -> tuple[Step, ...]:
+    """The temporary on the device. Dtypes are converted there only if the copy does not block."""
+    on_device, on_host = (to, source) if is_upload else (source, to)
+    converts = non_blocking and to.dtype != source.dtype
+    is_alike = (
+        to.dtype == source.dtype and to.stride() == source.stride() and _is_direct(to, source)
+    )
+    if is_alike or (on_device.is_contiguous() and on_device.shape == to.shape and not converts):
+        return ()
+    return (Step(0, to.numel() * (on_host if converts else on_device).itemsize),)
 
 
 def _is_direct(on_host: torch.Tensor, on_device: torch.Tensor) -> bool:

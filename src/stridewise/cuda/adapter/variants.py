@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stridewise._torch.modes import mkldnn_off, unpad
-from stridewise.cuda.adapter import fused
+from stridewise._torch.modes import mkldnn_off, unpad, unwrapped
+from stridewise.cuda.adapter import fused, recurrent
+from stridewise.cuda.adapter.attention import attention
 from stridewise.cuda.adapter.autocast import Autocast
 from stridewise.cuda.adapter.devices import CUDA
 from stridewise.cuda.adapter.hollow import has_no_values
@@ -19,10 +20,6 @@ from stridewise.profiling.watching import tensors_in
 
 _CTC_ARGUMENTS = ["log_probs", "targets", "input_lengths", "target_lengths", "blank", "reduction"]
 _CTC_ARGUMENTS += ["zero_infinity"]
-_KEEPS_SCORES = (
-    "Attention with dropout kept its score matrix, because the CPU has no fused kernel for it. A "
-    "GPU needs less memory. For the GPU's figure, use values=False."
-)
 _MEAN = 1
 _RECURRENT = "A GPU runs an LSTM, a GRU or an RNN in cuDNN, which needs another amount of memory."
 
@@ -32,16 +29,22 @@ class Variants:
         self._machine, self._memory, self._autocast, self._mode = machine, memory, autocast, mode
 
     def handlers(self) -> dict[Any, Any]:
-        recurrent = [torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu]
         quantiles = [torch.quantile, torch.nanquantile, Tensor.quantile, Tensor.nanquantile]
+        softmaxes = [torch.softmax, torch.log_softmax, Tensor.softmax, Tensor.log_softmax]
         return {
-            **dict.fromkeys(recurrent, self._recurrent),
+            **dict.fromkeys(recurrent.CELLS, self._recurrent),
             **dict.fromkeys(quantiles, self._quantile),
             torch.nn.functional.one_hot: self._one_hot,
             torch.nn.functional.scaled_dot_product_attention: self._attention,
             torch.ctc_loss: self._ctc_loss,
-            torch.dropout: self._dropout,
-            torch.rms_norm: self._rms_norm,
+            torch.dropout: partial(self._fused, fused.dropout),
+            torch.rms_norm: partial(self._fused, fused.rms_norm),
+            torch.nn.functional.linear: self._linear,
+            torch.batch_norm: partial(self._fused, fused.batch_norm),
+            torch.group_norm: partial(self._fused, fused.group_norm),
+            **{func: partial(self._fused, partial(fused.softmax, func)) for func in softmaxes},
+            torch.lstm_cell: partial(self._fused, recurrent.lstm_cell),
+            torch.gru_cell: partial(self._fused, recurrent.gru_cell),
             unpad(): self._unpad,
         }
 
@@ -54,46 +57,41 @@ class Variants:
         """Torch 2.11 reads `q` to check its range, but only on the CPU."""
         return self._mode.call(func, args, kwargs, reads_on_cpu_only=True)
 
+    def _is_on_device(self, *values: Any) -> bool:
+        return any(map(self._memory.on_device, tensors_in(values)))
+
     def _attention(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """`sdpa_kernel` may have allowed only kernels that the CPU does not have."""
-        flags = torch.backends.cuda
         operands = tensors_in([*args, *kwargs.values()])
-        if not any(map(self._memory.on_device, operands)):
+        if not self._is_on_device(operands):
             return self._mode.call(func, args, kwargs)
-        if not self._memory.has_values:
-            if not all(map(self._memory.on_device, operands)):
-                raise RuntimeError("Expected query, key, value and the mask on the same device")
-            attention = partial(
-                fused.attention, self._memory.chip.capability, self._machine.on_guess
-            )
-            return self._mode.call(
-                partial(self._autocast.in_lower_precision, attention), args, kwargs
-            )
-        if kwargs.get("dropout_p", args[4] if len(args) > 4 else 0):
-            self._machine.note(_KEEPS_SCORES)
-        if flags.math_sdp_enabled():
-            return self._mode.call(func, args, kwargs)
-        flags.enable_math_sdp(True)
-        try:
-            return self._mode.call(func, args, kwargs)
-        finally:
-            flags.enable_math_sdp(False)
+        if not all(map(self._memory.on_device, operands)):
+            raise RuntimeError("Expected query, key, value and the mask on the same device")
+        on_the_card = partial(attention, self._memory.chip)
+        return self._mode.call(partial(self._autocast.as_for, func, on_the_card), args, kwargs)
 
-    def _dropout(self, func: Any, input: Tensor, p: float, train: bool) -> Any:
-        """A GPU saves a mask of bools for backward, where the CPU saves floats."""
-        if train and 0 < p < 1 and input.numel() and self._memory.on_device(input):
-            return self._mode.call(torch.native_dropout, (input, p, train), {})[0]
-        return self._mode.call(func, (input, p, train), {})
-
-    def _rms_norm(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _fused(self, on_gpu: Any, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Under vmap or torch.func, torch takes such a function apart on a GPU too."""
         operands = tensors_in([*args, *kwargs.values()])
-        is_fused = not self._memory.has_values and all(map(self._memory.on_device, operands))
-        return self._mode.call(fused.rms_norm if is_fused else func, args, kwargs)
+        is_wrapped = any(unwrapped(tensor) is not None for tensor in operands)
+        if is_wrapped or not self._is_on_device(operands):
+            return self._mode.call(func, args, kwargs)
+        return self._mode.call(partial(self._autocast.as_for, func, on_gpu), args, kwargs)
+
+    def _linear(self, func: Any, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+        if bias is None or input.dim() == 2 or input.is_contiguous():
+            return self._mode.call(func, (input, weight, bias), {})
+        return self._fused(fused.linear, func, input, weight, bias)
 
     def _recurrent(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._memory.has_values or not any(map(self._memory.on_device, args)):
+        if not self._is_on_device(args):
             return self._mode.call(func, args, kwargs)
+        is_plain = not kwargs and isinstance(args[3], bool)  # not a packed sequence
+        has_projections = func is torch.lstm and is_plain and args[1][0].shape != args[1][1].shape
+        if is_plain and not has_projections and not torch.backends.cudnn.enabled:
+            return self._fused(partial(recurrent.layers, recurrent.CELLS[func]), func, *args)
         self._machine.note(_RECURRENT, Guess.RECURRENT)
+        if self._memory.has_values:
+            return self._mode.call(func, args, kwargs)
         with mkldnn_off():  # its meta kernel saves no gates for backward, and a GPU does
             return self._mode.call(func, args, kwargs)
 

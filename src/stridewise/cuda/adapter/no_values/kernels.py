@@ -22,13 +22,13 @@ from stridewise.cuda.adapter.kernels import ITEM, Kernels, why_it_waits
 from stridewise.cuda.adapter.no_values import stand_ins
 from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
 from stridewise.cuda.adapter.operands import Operands
-from stridewise.cuda.adapter.operators import Traits, map_tensors
+from stridewise.cuda.adapter.operators import Traits
 from stridewise.cuda.adapter.placing import Placement
 from stridewise.cuda.adapter.plans import Argument, is_bounded, layouts_in, map_results
 from stridewise.cuda.adapter.refusals import NotSimulatedError
 from stridewise.cuda.guesses import Guess
 from stridewise.cuda.machine import Touch
-from stridewise.profiling.watching import Args, Kwargs, tensors_in
+from stridewise.profiling.watching import Args, Kwargs, map_tensors, tensors_in
 from stridewise.trace.settings import MIB
 
 # On the host, small tensors are real. A sampler, a schedule and an optimizer's count need that.
@@ -159,7 +159,8 @@ class KernelsWithNoValues(Kernels):
         self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, operands: Operands
     ) -> Any:
         if traits.row.is_a_question:
-            self._queue(traits, operands.touches, ())
+            placement = Placement(self._memory, self._steps(func, args, kwargs, traits), {})
+            self._queue(traits, operands.touches + placement.touches, ())
             return self._read(func, args, kwargs)
         if func is _PACK:
             return self._pack(traits, operands, *args)

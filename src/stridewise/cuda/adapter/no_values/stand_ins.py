@@ -12,9 +12,9 @@ from torch import Tensor
 
 from stridewise._torch.modes import modes_off, operators_named
 from stridewise.cuda.adapter.hollow import Number, as_scalar, stand_in_of
-from stridewise.cuda.adapter.operators import Traits, map_tensors
+from stridewise.cuda.adapter.operators import Traits
 from stridewise.cuda.adapter.table.launch import by_name
-from stridewise.profiling.watching import Args, Kwargs
+from stridewise.profiling.watching import Args, Kwargs, map_tensors
 
 _ZEROS = operators_named("zeros zeros_like new_zeros zero_")
 # torch asks `_is_all_true` and `_is_any_true` only to check arguments. These answers pass.

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from stridewise.cuda.adapter.patches import (
+    fast_path,
     gpu_packages,
     libraries,
     namespaces,
@@ -22,7 +23,16 @@ _prepared: list[tuple[Any, str, Any, Any]] = []  # each patch, with the original
 def patched() -> Iterator[None]:
     """Making the patches takes longer than a short simulation, so they are kept."""
     if not _prepared or any(vars(it[0]).get(it[1], _ABSENT) is not it[3] for it in _prepared):
-        modules = (namespaces, statistics, storages, saving, libraries, threads, gpu_packages)
+        modules = (
+            namespaces,
+            statistics,
+            storages,
+            saving,
+            libraries,
+            threads,
+            gpu_packages,
+            fast_path,
+        )
         patches = {it[:2]: it[2] for module in modules for it in module.patches()}
         _prepared[:] = [(*at, new, vars(at[0]).get(at[1], _ABSENT)) for at, new in patches.items()]
     for owner, name, replacement, _ in _prepared:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stridewise._torch.modes import run_body, schema_of
+from stridewise._torch.modes import modes_off, run_body, schema_of
 from stridewise.cuda.cards import Chip
-from stridewise.profiling.watching import Args, Kwargs, tensors_in
+from stridewise.profiling.watching import Args, Kwargs, map_tensors, tensors_in
 
 
 class Launch:
@@ -44,6 +44,11 @@ class Launch:
         """As the meta kernel describes them."""
         return self._meta(self.operator, self.args, self.kwargs)
 
+    def shapes(self) -> Any:
+        """The same, but they get no blocks."""
+        with modes_off():
+            return self.operator(*self.args, **self.kwargs)
+
     def steps(self) -> Any:
         results = run_body(self.operator, self.args, self.kwargs)
         return self.results() if results is NotImplemented else results
@@ -64,3 +69,29 @@ def by_name(operator: Any, args: Args, kwargs: Kwargs) -> dict[str, Any]:
         else kwargs.get(argument.name, argument.default_value)
         for position, argument in enumerate(schema_of(operator).arguments)
     }
+
+
+def on_meta(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """The arguments for a call that computes only the layouts of the results."""
+
+    def layout_of(tensor: torch.Tensor) -> torch.Tensor:
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+    options = {name: map_tensors(layout_of, value) for name, value in kwargs.items()}
+    if any(it.name == "device" and it.kwarg_only for it in schema_of(operator).arguments):
+        options["device"] = "meta"
+    return map_tensors(layout_of, args), options
+
+
+def zeros_for_results(operator: Any, args: Args, kwargs: Kwargs) -> tuple[Any, ...]:
+    """Real tensors with the layouts that the meta kernel gives."""
+
+    def real(result: Tensor) -> Tensor:
+        return torch.empty_strided(result.shape, result.stride(), dtype=result.dtype).zero_()
+
+    operands, options = on_meta(operator, args, kwargs)
+    return tuple(map_tensors(real, operator(*operands, **options)))
+
+
+def rounded_up(number: int, multiple: int) -> int:
+    return number + -number % multiple

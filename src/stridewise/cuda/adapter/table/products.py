@@ -4,8 +4,18 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from stridewise.cuda.adapter.table.rows import give
+from stridewise.cuda.adapter.table.rows import copies_first, give, made_of_steps, temporaries
+
+
+def _for_cublas(matrix: Tensor) -> Tensor:
+    """cuBLAS takes rows or columns that lie side by side, and that do not overlap."""
+    if matrix.dim() < 2 or matrix.is_contiguous() or matrix.mT.is_contiguous():
+        return matrix
+    (rows, columns), (down, across) = matrix.shape[-2:], matrix.stride()[-2:]
+    is_ready = (across == 1 and down >= columns) or (down == 1 and across >= rows)
+    return matrix if is_ready else matrix.contiguous()
 
 
 def _widened(product: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -13,6 +23,18 @@ def _widened(product: Any, /, *args: Any, **kwargs: Any) -> Any:
     return product(*(operand.to(dtype) for operand in operands), **kwargs)
 
 
-give("mm addmm bmm baddbmm mv addmv dot", uses_cublas=True)
+_PRODUCTS = "mm addmm addmm_ _addmm_activation bmm baddbmm baddbmm_ addbmm mv addmv addmv_"
+give(f"{_PRODUCTS} dot vdot _trilinear _euclidean_dist _cdist_forward", uses_cublas=True)
+temporaries(_PRODUCTS, lambda launch: [_for_cublas(matrix) for matrix in launch.tensors[-2:]])
+# Backward first makes the difference of every pair of points.
+temporaries(
+    "_cdist_backward", lambda launch: launch.x1.new_empty(launch.cdist.numel(), launch.x1.shape[-1])
+)
+temporaries(
+    "_pdist_backward",
+    lambda launch: launch.self.new_empty(2 * len(launch.pdist), launch.self.shape[-1]),
+)
+copies_first("_cdist_forward")
+made_of_steps("_trilinear _euclidean_dist")
 for _name in ("mm", "bmm", "addmm", "baddbmm"):
     give(f"{_name}.dtype {_name}.dtype_out", on_cpu=partial(_widened, getattr(torch, _name)))

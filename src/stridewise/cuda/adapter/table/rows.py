@@ -24,6 +24,7 @@ class Row:
     is_cheap: bool = False  # it takes about as long as a copy of its result
     resizes: bool = False
     is_a_question: bool = False  # it answers with a Python value
+    is_fused: bool = False  # one kernel on a GPU, and several operators on the CPU
     # The host.
     waits: Rule | None = None
     from_host: tuple[str, ...] = ()  # arguments that may be on the host, as any scalar tensor may
@@ -32,6 +33,7 @@ class Row:
     kernel: Kernel | None = None
     masks: Callable[[Arguments], list[Tensor]] | None = None  # their true elements decide sizes
     is_bounded: bool = False  # values decide sizes, and `kernel` gives the largest
+    has_own_layout: bool = False  # its results have other strides or storages than on the CPU
     uses_cublas: bool = False
     may_take: Bound | None = None  # the most that a library takes, where we cannot know how much
     # With values, it stands in for a kernel that the CPU does not have.
