@@ -39,7 +39,8 @@ def train(optimizer, loss_of, autocast=None, steps=2):
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(parameters, 1.0)
-        scaler.step(optimizer)
+        with torch.device("cpu"):  # where an optimizer usually keeps its count of steps
+            scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
 
@@ -211,7 +212,9 @@ def recommender():
         scores = top(features.bmm(features.mT).flatten(1))
         return F.binary_cross_entropy_with_logits(scores, torch.ones_like(scores))
 
-    train(torch.optim.Adagrad(nn.ModuleList([items, history, top]).parameters()), loss)
+    with torch.device("cpu"):
+        optimizer = torch.optim.Adagrad(nn.ModuleList([items, history, top]).parameters())
+    train(optimizer, loss)
 
 
 @job
