@@ -64,15 +64,8 @@ def test_max_split_size_keeps_large_blocks_whole(monkeypatch):
         assert cuda.memory_reserved() == 130 * MIB
         assert new(90).untyped_storage().nbytes() == 90 * MIB
         assert cuda.max_memory_allocated() == 130 * MIB
-        new(150)
-        assert (cuda.memory_reserved(), cuda.memory_stats()["num_alloc_retries"]) == (180 * MIB, 0)
-
-
-@pytest.mark.parametrize("setting", ["expandable_segments:True", "backend:cudaMallocAsync"])
-def test_other_settings_are_refused_by_name(monkeypatch, setting):
-    monkeypatch.setenv("PYTORCH_ALLOC_CONF", setting)
-    with sw.simulate_cuda(), pytest.raises(NotImplementedError, match=setting):
-        new(1)
+        new(150)  # the oversize block is too small for this, so torch empties the whole cache
+        assert (cuda.memory_reserved(), cuda.memory_stats()["num_alloc_retries"]) == (180 * MIB, 1)
 
 
 def test_addresses_are_the_simulated_ones():

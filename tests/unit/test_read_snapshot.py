@@ -66,12 +66,6 @@ def test_a_recording_that_lost_its_start_has_the_same_peak(training, tmp_path):
     assert rewritten(training, tmp_path, drop_the_start).peak_bytes == training[1].peak_bytes
 
 
-def test_expandable_segments_are_read_without_the_model(training, tmp_path):
-    found = rewritten(training, tmp_path, lambda it: it["segments"][0].update(is_expandable=True))
-    assert found.peak_bytes == pytest.approx(training[1].peak_bytes, rel=0.01)
-    assert "could not follow this recording" in words(found)
-
-
 def test_fragmentation_and_running_out_are_reported(tmp_path):
     with sw.simulate_cuda("40MiB", values=False):
         torch.cuda.memory._record_memory_history()

@@ -195,6 +195,7 @@ class Machine:
 
     def block(self, why: str, markers: list[Marker]) -> None:
         """The host stops until the markers are reached."""
+        self._pools.start()
         self.before_blocking(why)
         origin = self._origin_of(line := self.where())
         self.syncs.note(line, origin.caller if origin else None, why)

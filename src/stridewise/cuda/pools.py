@@ -8,6 +8,7 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 
@@ -18,10 +19,11 @@ from stridewise.trace.demand import Demand
 from stridewise.trace.events import Action, Event, Stack
 from stridewise.trace.ids import CPU, GPU, DeviceId, StreamId
 from stridewise.trace.pinned import PinnedAllocator, PinnedBlock
-from stridewise.trace.settings import VARIABLES, Settings
+from stridewise.trace.settings import Settings, UnmodelledSettingError
 
 # Beyond this many, a reuse is still reported, but as "may-reuse".
 _FREED_REMEMBERED = 256
+_WITHOUT_IT = "Remove that setting for the simulated run."
 
 
 @dataclass(eq=False, slots=True)
@@ -65,7 +67,8 @@ class Recorder:
 
     def __init__(self, stack: Callable[[], Stack]) -> None:
         self.events: deque[Event] = deque()
-        self.keeps_events = self.keeps_stacks = False
+        self.actions: frozenset[Action] = frozenset()  # those that are kept
+        self.keeps_stacks = False
         self._stack = stack
 
     def stack(self) -> Stack:
@@ -81,27 +84,49 @@ class Pools:
         self._held: list[tuple[float, int, Block | PinnedBlock]] = []
         self._order = count(1)
         self._stack: Stack = ()
-        self._has_settings = False
+        self._has_settings = self._has_started = False
         self.demand: Demand | None = None
+        self.refusal: Callable[[str, str], Exception] = NotImplementedError
+
+    def start(self) -> None:
+        """Torch reads the settings when CUDA starts, so a script may set them until then."""
+        if not self._has_started:
+            self._read_environment()
+            self._has_started = True
+            self.allocator.start()
 
     def configure(self, text: str) -> None:
-        self.allocator.settings, self._has_settings = Settings.parse(text), True
+        self._read_environment()
+        self._use(partial(self.allocator.settings.updated, text))
+
+    def _read_environment(self) -> None:
+        if not self._has_settings:
+            self._use(partial(Settings.from_environment, os.environ))
+
+    def _use(self, read: Callable[[], Settings]) -> None:
+        try:
+            settings = read()
+        except UnmodelledSettingError as error:
+            raise self.refusal(f"the allocator's setting {error}", _WITHOUT_IT) from None
+        self.allocator.settings, self._has_settings = settings, True
+        if self.demand:
+            self.demand.note_settings(settings)
 
     def allocate(self, nbytes: int, lane: Lane) -> Allocation:
+        self.start()
         if not nbytes:
             return Allocation(GPU, lane)
-        if not self._has_settings:  # a script may set the variable, up to its first allocation
-            self.configure(next(filter(None, map(os.environ.get, VARIABLES)), ""))
         self._stack = self.recorder.stack()
         if self._held:
             self.release_held(self._now())
         block = self.allocator.allocate(nbytes, lane)
-        block.stack, pool = self._stack, self._pools[lane, block.segment.is_small]
+        block.stack, pool = self._stack, self._pools[lane, block.segment.pool.is_small]
         allocation = Allocation(GPU, lane, block, block.address, nbytes, next(self._order))
         allocation.pool, allocation.suspects = pool, tuple(pool.last_uses.values())
         return allocation
 
     def pin(self, nbytes: int, lane: Lane) -> Allocation:
+        self.start()
         self.release_held(self._now())
         return Allocation(CPU, lane, self.pinned.allocate(nbytes) if nbytes else None, 0, nbytes)
 
@@ -144,6 +169,6 @@ class Pools:
     def _record(self, action: Action, address: int, nbytes: int, stream: StreamId) -> None:
         if self.demand:
             self.demand.note(action, address, nbytes, stream)
-        if self.recorder.keeps_events:
+        if action in self.recorder.actions:
             event = Event(action, GPU, address, nbytes, stream, self._stack, int(self._now()))
             self.recorder.events.append(event)

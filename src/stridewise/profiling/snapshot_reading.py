@@ -13,11 +13,11 @@ from stridewise._text.words import count, size
 from stridewise.profiling.report import Profile
 from stridewise.profiling.result import Findings, findings_of, row
 from stridewise.trace import snapshots
-from stridewise.trace.allocator import GRAIN, CachingAllocator, round_up
-from stridewise.trace.events import Action, Event, Frame, Stack
+from stridewise.trace.events import Action, Frame, Stack
 from stridewise.trace.growth import Growth
+from stridewise.trace.history import GROWING, History, Lack
 from stridewise.trace.ids import in_words
-from stridewise.trace.replay import opening_blocks, replayed
+from stridewise.trace.ledger import Ledger
 from stridewise.trace.reserve import FRAGMENTATION, Reserve
 from stridewise.trace.snapshots import Recording, SnapshotError
 from stridewise.trace.usage import KEPT_FROM, Item, Kind, Phase, Site, Usage
@@ -34,12 +34,44 @@ _GUESSED = (
 _NO_STACKS = 'The snapshot has no stacks, so the lines are not known, and each kind is "other".'
 _NO_EVENTS = (
     "The snapshot has no history, so this is the memory at the moment of the snapshot. For the "
-    "peak, call torch.cuda.memory._record_memory_history() before the work."
+    "peak, call torch.cuda.memory._record_memory_history() before the work, and "
+    "torch.cuda.memory._dump_snapshot(filename) before you stop the recording."
 )
-_NOT_REPLAYED = (
-    "The allocator's model could not follow this recording, which has other settings or a gap. So "
-    "sizes are as requested, and fragmentation is known only for the end."
+_BEGAN_LATE = (
+    "The history is incomplete: at its first event, PyTorch had already reserved {}. Either the "
+    "recording began after the program did, or max_entries dropped the oldest events. So this is "
+    "the peak of the recorded part, and an earlier peak may have been higher."
 )
+_NO_SEGMENT_EVENTS = (
+    "If skip_actions left out the events of segments, PyTorch had reserved less than this report "
+    "says, except at the end."
+)
+_UNUSABLE = {Lack.ALLOCATIONS: "alloc", Lack.FREES: "free_requested or free_completed"}
+_LACKING = {
+    Lack.FREE_REQUESTS: (
+        "The history has no free_requested events, so a tensor counts until its memory could be "
+        "used again. That is the same moment, unless the program uses record_stream. Then the "
+        "real peak may have been lower."
+    ),
+    Lack.FREE_COMPLETIONS: (
+        "The history has no free_completed events. If the program uses record_stream, then memory "
+        "that waited for another stream counts as free, and a tensor may be counted up to "
+        "1 MiB too small."
+    ),
+    Lack.SOME_BLOCKS: (
+        "The history has a gap: some tensors were allocated or freed with no event. So the peak is "
+        "only an estimate, and fragmentation is known only for the end."
+    ),
+    Lack.SOME_SEGMENTS: (
+        "The history lacks some events of segments, which skip_actions can cause. So fragmentation "
+        "is known only for the end, and a tensor may be counted up to 1 MiB too small."
+    ),
+    Lack.EARLIER_SETTINGS: (
+        "Some blocks do not have the size that the allocator's settings give. A snapshot has only "
+        "the latest settings, so they may have changed during the run. "
+        "The peak is only an estimate."
+    ),
+}
 
 
 def read_snapshot(path: str | PathLike[str]) -> Profile:
@@ -51,6 +83,10 @@ def read_snapshot(path: str | PathLike[str]) -> Profile:
     The report also says how much of the reserved memory is lost to fragmentation. A snapshot has no
     names of modules, so `module` is empty in each row. If the snapshot has several GPUs, the report
     is about the GPU with the highest peak.
+
+    If the recording began late, or if `max_entries` dropped its oldest events, you get the peak of
+    the recorded part, and the report says so. If `skip_actions` left out the allocations or both
+    kinds of free, the peak cannot be known, and `read_snapshot` raises `ValueError`.
 
     A snapshot is a pickle file, but `read_snapshot` never runs code from it. If the file is
     damaged, is larger than 1 GiB or is not a snapshot, `read_snapshot` raises `ValueError`.
@@ -76,120 +112,127 @@ def read_snapshot(path: str | PathLike[str]) -> Profile:
 
 
 def _findings(recording: Recording) -> Findings:
-    try:
-        story = _replayed(recording)
-    except (SnapshotError, KeyError, IndexError):
-        story = _as_requested(recording)
+    history = History(recording)
+    story = _follow(history)
+    at_end = Ledger(History(replace(recording, events=[]))).reserve
+    for lack, events in _UNUSABLE.items():
+        if lack in history.lacks:
+            raise SnapshotError(
+                f"The snapshot's history has no {events} events, so its peak cannot be known. "
+                f"Record again with no skip_actions. {at_end.sentence('At the end')}"
+            )
     usage, growth = story.usage, story.growth
-    rising = growth.bytes_per_step().items()
+    rising, kinds = growth.bytes_per_step().items(), story.kinds_by_site()
     found = findings_of(
         usage,
         recording.device,
-        [row(site, n, story.kind_made_at(site), has_source=False) for site, n in rising],
+        [row(site, n, kinds.get(site, Kind.OTHER), has_source=False) for site, n in rising],
         steps=growth.steps,
         steps_before_peak=sum(usage.peak.steps_done),
         has_source=False,  # a file of that name on this computer may be another file
     )
-    remarks = evidence(*_remarks(recording, story))
+    remarks = evidence(
+        *_about_the_history(history),
+        _about_the_reserve(history, story, at_end),
+        _GUESSED if story.has_stacks else _NO_STACKS,
+    )
     return replace(found, start_name="the recording", remarks=remarks)
 
 
-def _remarks(recording: Recording, story: "_Story") -> Iterator[str]:
-    moments = [story.at_peak.sentence("At the peak")] if story.at_peak else []
+def _has_blocks(history: History) -> bool:
+    return any(history.counts[action] for action in (Action.ALLOCATE, Action.FREE, Action.REUSABLE))
+
+
+def _about_the_history(history: History) -> Iterator[str]:
+    if not _has_blocks(history):
+        yield _NO_EVENTS
+        return
+    if history.segments.nbytes and Lack.SOME_SEGMENTS not in history.lacks:
+        has_grown = any(history.counts[action] for action in GROWING)
+        late = _BEGAN_LATE.format(size(history.segments.nbytes))
+        yield late if has_grown else f"{late} {_NO_SEGMENT_EVENTS}"
+    elif history.segments.nbytes or history.blocks:
+        yield _BEGAN_LATE.format("some memory")
+    # Missing events also make blocks seem to have the wrong size.
+    explained = {Lack.SOME_BLOCKS, Lack.SOME_SEGMENTS, Lack.FREE_COMPLETIONS} & history.lacks
+    for lack, sentence in _LACKING.items():
+        if lack in history.lacks and not (lack is Lack.EARLIER_SETTINGS and explained):
+            yield sentence
+
+
+def _about_the_reserve(history: History, story: "_Story", at_end: Reserve) -> str:
+    is_known = not history.lacks & {Lack.SOME_BLOCKS, Lack.SOME_SEGMENTS}
+    moments = [story.at_peak.sentence("At the peak")] if is_known and _has_blocks(history) else []
     if story.failures:
         asked, reserve = story.failures[-1]
         moments.append(
             f"The GPU ran out of memory {count(len(story.failures), 'time')}, the last time for a "
-            f"tensor of {size(asked)}." + (f" {reserve.sentence('Then')}" if reserve else "")
+            f"tensor of {size(asked)}." + (f" {reserve.sentence('Then')}" if is_known else "")
         )
-    moments.append(Reserve.of_segments(recording.segments).sentence("At the end"))
-    yield " ".join([*moments, FRAGMENTATION])
-    if not story.usage.time:
-        yield _NO_EVENTS
-    elif not story.at_peak:
-        yield _NOT_REPLAYED
-    yield _GUESSED if story.has_stacks else _NO_STACKS
+    return " ".join([*moments, at_end.sentence("At the end"), FRAGMENTATION])
 
 
-def _replayed(recording: Recording) -> "_Story":
-    if "expandable_segments:True" in recording.settings or not recording.events:
-        return _as_requested(recording)
-    allocator, story = CachingAllocator(), _Story(recording)
-    blocks = opening_blocks(allocator, recording)
-    for address, block in blocks.items():
-        if block.is_allocated:
-            story.existed(address, block.size, block.stack)
-    story.at_peak = Reserve.of(allocator)
-    for event, _ in replayed(allocator, blocks, recording):
+def _follow(history: History) -> "_Story":
+    ledger = Ledger(history)
+    story = _Story(any(event.stack for event in history.events), ledger.reserve)
+    for address, nbytes in ledger.sizes.items():
+        story.existed(address, nbytes, history.blocks[address].stack)
+    for number, event in enumerate(history.events):
+        for address in ledger.follow(number, event):
+            story.freed(address)
         if event.action is Action.ALLOCATE:
-            story.allocated(event, blocks[event.address].size)
+            survivor = history.survivors.get(number)  # with context="state", only it has a stack
+            stack = event.stack or (survivor.stack if survivor else ())
+            story.allocated(event.address, ledger.sizes[event.address], stack)
             if story.usage.peak.time == story.usage.time:
-                story.at_peak = Reserve.of(allocator)
+                story.at_peak = ledger.reserve
         elif event.action is Action.FREE:
-            story.freed(event)
+            story.freed(event.address, event.stack)
         elif event.action is Action.OUT_OF_MEMORY:
-            story.failures.append((event.nbytes, Reserve.of(allocator)))
-    return story.finished()
-
-
-def _as_requested(recording: Recording) -> "_Story":
-    """Needs no model of the allocator. The opening state comes from undoing the events."""
-    story, blocks = _Story(recording), (it for part in recording.segments for it in part.active)
-    opening = {it.address: (it.size, it.stack) for it in blocks if it.is_allocated}
-    for event in reversed(recording.events):
-        if event.action is Action.ALLOCATE:
-            opening.pop(event.address, None)
-        elif event.action is Action.FREE:
-            opening[event.address] = (round_up(event.nbytes, GRAIN), ())
-    for address, (nbytes, stack) in opening.items():
-        story.existed(address, nbytes, stack)
-    for event in recording.events:
-        if event.action is Action.ALLOCATE:
-            story.allocated(event, round_up(event.nbytes, GRAIN))
-        elif event.action is Action.FREE:
-            story.freed(event)
-        elif event.action is Action.OUT_OF_MEMORY:
-            story.failures.append((event.nbytes, None))
+            story.failures.append((event.nbytes, ledger.reserve))
     return story.finished()
 
 
 class _Story:
     """One GPU's events, with the phases and kinds that their stacks suggest."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, events_have_stacks: bool, opening: Reserve) -> None:
         self.usage, self.growth = Usage(), Growth[Site]()
-        self.at_peak: Reserve | None = None
-        self.failures: list[tuple[int, Reserve | None]] = []
-        self._has_recorded_stacks = self.has_stacks = any(it.stack for it in recording.events)
+        self.at_peak = opening
+        self.failures: list[tuple[int, Reserve]] = []
+        self._events_have_stacks = self.has_stacks = events_have_stacks
         self._items: dict[int, Item] = {}
         self._phase, self._steps_done = Phase.NONE, 0
 
     def existed(self, address: int, nbytes: int, stack: Stack) -> None:
-        self.has_stacks |= bool(stack)
-        kind = Kind.PARAMETERS if _is_building(stack) else KEPT_FROM[_phase(stack)]
-        self._items[address] = Item(nbytes, kind, _site(stack))
+        self._items[address] = self._lasting(nbytes, stack)
         self.usage.add_existing(self._items[address])
 
-    def allocated(self, event: Event, nbytes: int) -> None:
-        self.freed(event)  # only if the recording has a gap
-        # A GPU's backward runs in a thread of its own, which has no Python frames.
-        is_backward = self._has_recorded_stacks and not event.stack
-        self._enter(Phase.BACKWARD if is_backward else _phase(event.stack))
-        item = Item(nbytes, Kind.TEMPORARIES, _site(event.stack), if_kept=KEPT_FROM[self._phase])
-        if not self._has_recorded_stacks or _is_building(event.stack):
-            item.kind, item.if_kept = Kind.PARAMETERS if event.stack else Kind.OTHER, None
-        self._items[event.address] = item
+    def _lasting(self, nbytes: int, stack: Stack) -> Item:
+        self.has_stacks |= bool(stack)
+        kind = Kind.PARAMETERS if _is_building(stack) else KEPT_FROM[_phase(stack)]
+        return Item(nbytes, kind, _site(stack))
+
+    def allocated(self, address: int, nbytes: int, stack: Stack) -> None:
+        if self._events_have_stacks:
+            # A GPU's backward runs in a thread of its own, which has no Python frames.
+            self._enter(_phase(stack) if stack else Phase.BACKWARD)
+        if self._events_have_stacks and not _is_building(stack):
+            item = Item(nbytes, Kind.TEMPORARIES, _site(stack), if_kept=KEPT_FROM[self._phase])
+        else:
+            item = self._lasting(nbytes, stack)
+        self._items[address] = item
         self.usage.add(item, self._phase, (self._steps_done,))
 
-    def freed(self, event: Event) -> None:
-        if item := self._items.pop(event.address, None):
-            if any(it.name == "zero_grad" for it in event.stack):
+    def freed(self, address: int, stack: Stack = ()) -> None:
+        if item := self._items.pop(address, None):
+            if any(frame.name == "zero_grad" for frame in stack):
                 self.usage.label(item, Kind.GRADIENTS)
             self.usage.remove(item)
 
-    def kind_made_at(self, site: Site) -> Kind:
-        kinds = (it.if_kept or it.kind for it in self.usage.alive if it.site == site)
-        return next(kinds, Kind.OTHER)
+    def kinds_by_site(self) -> dict[Site, Kind]:
+        """That of the oldest tensor of each site."""
+        return {item.site: item.if_kept or item.kind for item in reversed(self.usage.alive)}
 
     def finished(self) -> "_Story":
         self._enter(Phase.NONE)

@@ -158,6 +158,12 @@ def _about_the_need(verdict: Verdict) -> Parts:
     ]
     yield f"The card must have room for {size(verdict.needed or 0)}:"
     yield Table([[size(nbytes), what] for nbytes, what in rows if nbytes > 0])
+    if peak + CONTEXT < verdict.card.total < (verdict.needed or 0):
+        yield (
+            "The tensors alone would fit. If the job does not use "
+            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True yet, set that variable and run this "
+            "command again. The setting often removes most of the fragmentation."
+        )
 
 
 def _about_what_ran(report: Report) -> Parts:

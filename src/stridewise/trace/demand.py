@@ -5,8 +5,9 @@ from array import array
 from stridewise.trace.allocator import Block, CachingAllocator
 from stridewise.trace.events import Action
 from stridewise.trace.ids import StreamId
+from stridewise.trace.settings import Settings
 
-_RETURNED, _CACHE_EMPTIED = 0, -1  # in place of a size
+_RETURNED, _CACHE_EMPTIED, _CONFIGURED = 0, -1, -2  # in place of a size
 
 
 class Demand:
@@ -14,6 +15,7 @@ class Demand:
 
     def __init__(self) -> None:
         self._events = array("q")  # a size, an address and a stream for each
+        self._settings: list[Settings] = []
 
     def note(self, action: Action, address: int, nbytes: int, stream: StreamId) -> None:
         if action in (Action.ALLOCATE, Action.REUSABLE):
@@ -22,6 +24,10 @@ class Demand:
 
     def note_empty_cache(self) -> None:
         self._events.extend((_CACHE_EMPTIED, 0, 0))
+
+    def note_settings(self, settings: Settings) -> None:
+        self._events.extend((_CONFIGURED, 0, 0))
+        self._settings.append(settings)
 
     def room_needed(self, live: CachingAllocator) -> int:
         """At most the room that the run had, exactly if the run never went past that room."""
@@ -35,12 +41,14 @@ class Demand:
 
     def _most_reserved(self, room: int, live: CachingAllocator) -> int:
         allocator = CachingAllocator(room, live.settings)
-        allocator.ceiling = 2**62
+        allocator.ceiling, allocator.outside = 2**62, live.outside
         blocks: dict[int, Block] = {}
-        numbers = iter(self._events)
+        numbers, settings = iter(self._events), iter(self._settings)
         for nbytes, address, stream in zip(numbers, numbers, numbers, strict=True):
             if nbytes == _CACHE_EMPTIED:
                 allocator.empty_cache()
+            elif nbytes == _CONFIGURED:
+                allocator.settings = next(settings)
             elif nbytes == _RETURNED:
                 allocator.free(block := blocks.pop(address))
                 allocator.make_reusable(block)

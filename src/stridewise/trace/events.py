@@ -14,6 +14,8 @@ class Action(StrEnum):
     REUSABLE = "free_completed"  # later than FREE, if record_stream holds the block
     RESERVE = "segment_alloc"
     RELEASE = "segment_free"
+    MAP = "segment_map"  # pages of an expandable segment
+    UNMAP = "segment_unmap"
     OUT_OF_MEMORY = "oom"
     SNAPSHOT = "snapshot"
 

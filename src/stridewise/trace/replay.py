@@ -1,20 +1,13 @@
 """Runs a real recording through the model of the allocator, and compares the addresses."""
 
-from bisect import bisect_right
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stridewise.trace.allocator import (
-    GRAIN,
-    SMALL_POOL_LIMIT,
-    SMALL_SEGMENT,
-    Block,
-    CachingAllocator,
-    round_up,
-)
+from stridewise.trace.allocator import CachingAllocator
+from stridewise.trace.blocks import SMALL_POOL_LIMIT, Block, Segment, share_of
 from stridewise.trace.events import Action, Event
-from stridewise.trace.settings import Settings
-from stridewise.trace.snapshots import RecordedBlock, Recording, SnapshotError
+from stridewise.trace.history import History, segment_of
+from stridewise.trace.ranges import Ranges
+from stridewise.trace.snapshots import RecordedSegment, Recording, SnapshotError
 
 
 @dataclass
@@ -26,113 +19,96 @@ class Replay:
 
 
 def replay(recording: Recording) -> Replay:
-    allocator = CachingAllocator(settings=Settings.parse(recording.settings))
-    blocks, result = opening_blocks(allocator, recording), Replay()
-    for event, was_predicted in replayed(allocator, blocks, recording):
-        result.allocations += event.action is Action.ALLOCATE
-        result.predicted += was_predicted
-    gauges = allocator.statistics.gauges
+    """After a miss, the model is put right, so that one miss does not cause the next."""
+    history = History(recording)
+    if history.counts[Action.MAP] or any(part.value.is_expandable for part in history.segments):
+        raise SnapshotError(
+            "It has expandable segments, and does not say which addresses each of them may use."
+        )
+    model, result = _Model(history), Replay()
+    new_segment: Event | None = None  # the driver chose its address, so the model is told that
+    for event in history.events:
+        match event.action:
+            case Action.RESERVE:
+                new_segment = event
+            case Action.ALLOCATE:
+                result.allocations += 1
+                result.predicted += model.predicts(event, new_segment)
+                if new_segment is not None:
+                    model.add_segment(segment_of(new_segment))
+                model.take(event.address, event.nbytes)
+                new_segment = None
+            case Action.FREE if event.address in model.blocks:
+                model.allocator.free(model.blocks[event.address])
+            case Action.REUSABLE if event.address in model.blocks:
+                model.allocator.make_reusable(model.blocks.pop(event.address))
+            case Action.RELEASE:
+                model.release(event.address)
+    gauges = model.allocator.statistics.gauges
     result.peak_allocated = gauges["allocated_bytes"].peak
     result.peak_reserved = gauges["reserved_bytes"].peak
     return result
 
 
-def replayed(
-    allocator: CachingAllocator, blocks: dict[int, Block], recording: Recording
-) -> Iterator[tuple[Event, bool]]:
-    """Each event once it has had its effect, and whether the model predicted its address.
+class _Model:
+    """An allocator that is told where each block goes."""
 
-    After a miss, the model is put right, so that one miss does not cause the next.
-    """
-    new_segment: Event | None = None  # the driver chose its address, so the model is told that
-    for event in recording.events:
-        was_predicted = False
-        match event.action:
-            case Action.RESERVE:
-                new_segment = event
-            case Action.ALLOCATE:
-                was_predicted = _predicts(allocator, event, new_segment)
-                if new_segment is not None:
-                    _add_segment(allocator, new_segment)
-                size = allocator.size_for(event.nbytes, _block_at(allocator, event.address))
-                blocks[event.address] = _take(allocator, event.address, size, event.nbytes)
-                new_segment = None
-            case Action.FREE if event.address in blocks:
-                allocator.free(blocks[event.address])
-            case Action.REUSABLE if event.address in blocks:
-                allocator.make_reusable(blocks.pop(event.address))
-            case Action.RELEASE if event.address in allocator.segments:
-                segment = allocator.segments[event.address]
-                if segment.first.is_split or segment.first.is_active:
-                    raise _inconsistent(event.address)
-                allocator.release(segment)
-        yield event, was_predicted
+    def __init__(self, history: History) -> None:
+        self.allocator, self._settings = CachingAllocator(None, history.settings), history.settings
+        self.blocks: dict[int, Block] = {}
+        self._segments = Ranges[Segment]()
+        for part in history.segments:
+            self.add_segment(part.value)
+        # From the top down, so that the room above each block is known.
+        for address, block in sorted(history.blocks.items(), reverse=True):
+            self.take(address, block.requested, block.size)
+            if not block.is_allocated:
+                self.allocator.free(self.blocks[address])
 
+    def predicts(self, event: Event, new_segment: Event | None) -> bool:
+        size = self._settings.rounded(event.nbytes)
+        pool = self.allocator.pool(event.stream, size <= SMALL_POOL_LIMIT)
+        block = pool.best_fit(size, self._settings)
+        if new_segment is None:
+            return block is not None and block.address == event.address
+        wanted = (event.address, self.allocator.segment_size_for(size))
+        return block is None and (new_segment.address, new_segment.nbytes) == wanted
 
-def _predicts(allocator: CachingAllocator, event: Event, new_segment: Event | None) -> bool:
-    block = allocator.best_fit(event.nbytes, event.stream)
-    if new_segment is None:
-        return block is not None and block.address == event.address
-    wanted = (event.address, allocator.segment_size_for(event.nbytes))
-    return block is None and (new_segment.address, new_segment.nbytes) == wanted
+    def add_segment(self, recorded: RecordedSegment) -> None:
+        start, end = recorded.address, recorded.address + recorded.size
+        if self._segments.overlapping(start, end):
+            raise _inconsistent(start)
+        pool = self.allocator.pool(recorded.stream, recorded.is_small)
+        self._segments.add(start, end, self.allocator.add_segment(start, recorded.size, pool))
 
+    def release(self, address: int) -> None:
+        if found := self._segments.pop(address):
+            if found.value.first.is_split or found.value.first.is_active:
+                raise _inconsistent(address)
+            self.allocator.release(found.value)
 
-def _add_segment(allocator: CachingAllocator, event: Event) -> None:
-    pool = (event.stream, event.nbytes == SMALL_SEGMENT)
-    allocator.add_segment(event.address, event.nbytes, pool)
+    def take(self, address: int, requested: int, size: int = 0) -> None:
+        block = self._free_block_at(address)
+        if block.address < address:
+            pool, before = block.segment.pool, block
+            pool.remove(before)
+            block = before.cut(address - before.address)
+            pool.add(before)
+            pool.add(block)
+        rounded = self._settings.rounded(requested)
+        size = size or share_of(block.size, rounded, self._settings, is_expandable=False)
+        self.blocks[address] = self.allocator.take(block, min(size, block.size), requested)
 
-
-def opening_blocks(allocator: CachingAllocator, recording: Recording) -> dict[int, Block]:
-    """A recording may begin mid-run. Undoing its events, last first, gives the opening state."""
-    segments = {it.address: (it.size, (it.stream, it.is_small)) for it in recording.segments}
-    active = {block.address: block for it in recording.segments for block in it.active}
-    for event in reversed(recording.events):
-        match event.action:
-            case Action.ALLOCATE:
-                active.pop(event.address, None)
-            case Action.REUSABLE:
-                active[event.address] = RecordedBlock(event.address, 0, event.nbytes, False, ())
-            case Action.FREE if event.address in active:
-                active[event.address] = active[event.address]._replace(is_allocated=True)
-            case Action.RESERVE:
-                segments.pop(event.address, None)
-            case Action.RELEASE:
-                pool = (event.stream, event.nbytes == SMALL_SEGMENT)
-                segments[event.address] = (event.nbytes, pool)
-    for address, (size, pool) in segments.items():
-        allocator.add_segment(address, size, pool)
-    blocks = {}
-    # From the top down, so that the room above each block is known.
-    for address, it in sorted(active.items(), reverse=True):
-        free = _block_at(allocator, address)
-        room, size = free.address + free.size - address, round_up(it.requested, GRAIN)
-        if not free.segment.is_small and room - size <= SMALL_POOL_LIMIT:  # too little to split off
-            size = room
-        blocks[address] = _take(allocator, address, it.size or size, it.requested)
-        blocks[address].stack = it.stack
-        if not it.is_allocated:
-            allocator.free(blocks[address])
-    return blocks
-
-
-def _block_at(allocator: CachingAllocator, address: int) -> Block:
-    starts = sorted(allocator.segments)
-    if position := bisect_right(starts, address):
-        for block in allocator.segments[starts[position - 1]].blocks():
+    def _free_block_at(self, address: int) -> Block:
+        found = self._segments.containing(address)
+        for block in found.value.blocks() if found else ():
             if block.address <= address < block.address + block.size and not block.is_active:
                 return block
-    raise _inconsistent(address)
-
-
-def _take(allocator: CachingAllocator, address: int, size: int, requested: int) -> Block:
-    block = _block_at(allocator, address)
-    if block.address < address:
-        block = allocator.split(block, address - block.address)
-    return allocator.take(block, min(size, block.size), requested)
+        raise _inconsistent(address)
 
 
 def _inconsistent(address: int) -> SnapshotError:
     return SnapshotError(
-        f"The events do not agree with the segments, at address {address:#x}. Recording was "
-        "probably stopped for a while before the snapshot. Take the snapshot while it is on."
+        f"The events do not agree with the segments, at address {address:#x}. Record again, with "
+        "no skip_actions, and take the snapshot while the recording is on."
     )

@@ -1,20 +1,22 @@
-"""PyTorch's memory snapshots: reading one safely, and making one that its viewer opens."""
+"""Reads one of PyTorch's memory snapshots, safely."""
 
 import io
 import pickle
 import pickletools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from math import gcd
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from stridewise._text.words import plain
-from stridewise.trace.allocator import Block, CachingAllocator, Segment
 from stridewise.trace.events import Action, Event, Frame, Stack
 from stridewise.trace.ids import GPU, DeviceId, StreamId
+from stridewise.trace.settings import INTERVALS, Settings, UnmodelledSettingError
 
 _LARGEST_FILE = 2**30
 _LARGEST_CHECKED = 2**24  # the check takes about a second for each 4 MiB
+_LONGEST_TEXT = 2000
 _OTHER_FILES = {
     b"PK": "a zip file, such as torch.save writes",
     b"\x1f\x8b": "a gzip file; unpack it first",
@@ -42,6 +44,7 @@ class RecordedSegment(NamedTuple):
     size: int
     stream: StreamId
     is_small: bool
+    is_expandable: bool  # then it is one run of mapped pages
     active: list[RecordedBlock]
 
 
@@ -52,7 +55,7 @@ class Recording:
     device: DeviceId
     events: list[Event]
     segments: list[RecordedSegment]
-    settings: str
+    settings: Settings
 
 
 class _OnlyData(pickle.Unpickler):
@@ -70,8 +73,8 @@ def read(path: Path) -> list[Recording]:
     data = path.read_bytes()
     try:
         _require_a_pickle(data)
-        snapshot = _OnlyData(io.BytesIO(data)).load()
-        _require_a_snapshot(snapshot, len(data))
+        snapshot = _in_full(_OnlyData(io.BytesIO(data)).load())
+        _require_no_repeats(snapshot, len(data))
         return _recordings(snapshot)
     except Exception as error:  # a damaged pickle can raise almost anything
         is_ours = isinstance(error, SnapshotError | pickle.UnpicklingError)
@@ -93,35 +96,66 @@ def _require_a_pickle(data: bytes) -> None:
                 raise SnapshotError("it refers to more objects than it has")
 
 
-def _require_a_snapshot(snapshot: Any, file_bytes: int) -> None:
-    if not isinstance(snapshot, dict) or not {"segments", "device_traces"} <= snapshot.keys():
-        raise SnapshotError('it has no "segments" and "device_traces"')
-    # A pickle can list one list many times, and so describe far more than it contains.
+def _in_full(snapshot: Any) -> Any:
+    """`torch.cuda.memory_snapshot()` returns only the list of segments, as old versions did."""
+    if isinstance(snapshot, list) and all(isinstance(entry, dict) for entry in snapshot):
+        snapshot = {"segments": snapshot}
+    if not isinstance(snapshot, dict) or "segments" not in snapshot:
+        raise SnapshotError('it has no "segments"')
+    return {"device_traces": [], **snapshot}
+
+
+def _require_no_repeats(snapshot: dict[str, Any], file_bytes: int) -> None:
+    """A pickle can list one list many times, and so describe far more than it contains."""
     entries = sum(map(len, snapshot["device_traces"])) + len(snapshot["segments"])
-    if entries + sum(len(it["blocks"]) for it in snapshot["segments"]) > file_bytes // 4:
+    if entries + sum(len(entry["blocks"]) for entry in snapshot["segments"]) > file_bytes // 4:
         raise SnapshotError("it repeats its own entries")
 
 
 def _recordings(snapshot: dict[str, Any]) -> list[Recording]:
-    segments, traces = list(snapshot["segments"]), dict(enumerate(snapshot["device_traces"]))
-    settings = str(snapshot.get("allocator_settings", {}).get("PYTORCH_CUDA_ALLOC_CONF", ""))
-    if any(it.get("is_expandable") for it in segments):
-        settings = "expandable_segments:True"
-    numbers = {int(it["device"]) for it in segments} | {n for n, trace in traces.items() if trace}
-    stacks = _Stacks()
+    stacks, segments = _Stacks(), defaultdict[int, list[RecordedSegment]](list)
+    for entry in snapshot["segments"]:
+        segments[int(entry["device"])].append(_segment(entry, stacks))
+    traces = {number: trace for number, trace in enumerate(snapshot["device_traces"]) if trace}
+    settings = _settings(snapshot.get("allocator_settings", {}))
     return [
         Recording(
             device := DeviceId(GPU.kind, number),
-            [
-                _event(it, device, stacks)
-                for it in traces.get(number, ())
-                if it["action"] in _ACTIONS
-            ],
-            [_segment(it, stacks) for it in segments if it["device"] == number],
-            settings,
+            _events(traces.get(number, []), device, stacks),
+            segments[number],
+            _with_page_of(segments[number], settings),
         )
-        for number in sorted(numbers)
+        for number in sorted({*segments, *traces})
     ]
+
+
+def _settings(entry: dict[str, Any]) -> Settings:
+    """Those at the moment of the snapshot. The text is only the latest that was given."""
+    try:
+        settings = Settings().updated(str(entry.get("PYTORCH_CUDA_ALLOC_CONF", ""))[:_LONGEST_TEXT])
+    except (ValueError, UnmodelledSettingError):  # another version of torch has other names
+        settings = Settings()
+    if (limit := int(entry.get("max_split_size", -1))) > 0:
+        settings = replace(settings, max_split_size=limit)
+    if by_size := entry.get("roundup_power2_divisions"):
+        divisions = tuple(int(by_size.get(str(2**power), 0)) for power in range(INTERVALS))
+        settings = replace(settings, divisions=divisions)
+    return settings
+
+
+def _with_page_of(segments: list[RecordedSegment], settings: Settings) -> Settings:
+    """The size of a page may have been set by an earlier text."""
+    sizes = [part.size for part in segments if part.is_expandable and not part.is_small]
+    if any(size % settings.large_segment for size in sizes):
+        return replace(settings, large_segment=gcd(*sizes))
+    return settings
+
+
+def _events(trace: list[dict[str, Any]], device: DeviceId, stacks: "_Stacks") -> list[Event]:
+    events = [_event(entry, device, stacks) for entry in trace if entry["action"] in _ACTIONS]
+    if len(trace) == 1:  # with enabled="state", torch keeps the last event, which is no history
+        return [event for event in events if event.action is Action.OUT_OF_MEMORY]
+    return events
 
 
 def _stack(entry: dict[str, Any]) -> Stack:
@@ -152,11 +186,8 @@ def _size(value: Any) -> int:
 def _event(entry: dict[str, Any], device: DeviceId, stacks: _Stacks) -> Event:
     address = int(entry.get("addr", entry.get("device_free", 0)))
     stream, time = StreamId(int(entry["stream"])), int(entry.get("time_us", 0))
-    action = _ACTIONS[entry["action"]]
-    stack = (
-        stacks.of(entry) if action in (Action.ALLOCATE, Action.FREE, Action.OUT_OF_MEMORY) else ()
-    )
-    return Event(action, device, address, _size(entry["size"]), stream, stack, time)
+    action, nbytes = _ACTIONS[entry["action"]], _size(entry["size"])
+    return Event(action, device, address, nbytes, stream, stacks.of(entry), time)
 
 
 def _segment(entry: dict[str, Any], stacks: _Stacks) -> RecordedSegment:
@@ -164,69 +195,19 @@ def _segment(entry: dict[str, Any], stacks: _Stacks) -> RecordedSegment:
     for block in entry["blocks"]:  # older versions give a block no address
         size, state = _size(block["size"]), block["state"]
         if state != "inactive":
-            requested, is_allocated = _size(block["requested_size"]), state == "active_allocated"
-            active.append(RecordedBlock(address, size, requested, is_allocated, stacks.of(block)))
+            # Older versions keep the stack and the requested size in the block's history.
+            latest = (block.get("history") or [block])[0]
+            requested = _size(block.get("requested_size", latest.get("real_size", size)))
+            stack = stacks.of(block) or stacks.of(latest)
+            active.append(
+                RecordedBlock(address, size, requested, state == "active_allocated", stack)
+            )
         address += size
-    stream, is_small = StreamId(int(entry["stream"])), entry["segment_type"] == "small"
     return RecordedSegment(
-        int(entry["address"]), _size(entry["total_size"]), stream, is_small, active
+        int(entry["address"]),
+        _size(entry["total_size"]),
+        StreamId(int(entry.get("stream", 0))),
+        entry["segment_type"] == "small",
+        bool(entry.get("is_expandable")),
+        active,
     )
-
-
-def as_snapshot(allocator: CachingAllocator, events: Iterable[Event]) -> dict[str, Any]:
-    """What `torch.cuda.memory._snapshot()` returns."""
-    return {
-        "segments": [_segment_entry(it) for _, it in sorted(allocator.segments.items())],
-        "device_traces": [[_event_entry(event) for event in events]],
-        "allocator_settings": {
-            "PYTORCH_CUDA_ALLOC_CONF": allocator.settings.text,
-            "max_split_size": allocator.settings.max_split_size or -1,
-            "garbage_collection_threshold": 0.0,
-            "expandable_segments": False,
-        },
-        "external_annotations": [],
-    }
-
-
-def _frame_entries(stack: Stack) -> list[dict[str, Any]]:
-    return [frame._asdict() for frame in stack]
-
-
-def _segment_entry(segment: Segment) -> dict[str, Any]:
-    blocks = list(segment.blocks())
-    return {
-        "device": GPU.number,
-        "address": segment.address,
-        "total_size": segment.size,
-        "allocated_size": sum(it.size for it in blocks if it.is_allocated),
-        "active_size": sum(it.size for it in blocks if it.is_active),
-        "requested_size": sum(it.requested for it in blocks),
-        "stream": segment.stream,
-        "segment_type": "small" if segment.is_small else "large",
-        "segment_pool_id": (0, 0),
-        "is_expandable": False,
-        "frames": [],
-        "blocks": list(map(_block_entry, blocks)),
-    }
-
-
-def _block_entry(block: Block) -> dict[str, Any]:
-    held = "active_pending_free" if block.is_active else "inactive"
-    return {
-        "address": block.address,
-        "size": block.size,
-        "requested_size": block.requested,
-        "state": "active_allocated" if block.is_allocated else held,
-        "frames": _frame_entries(block.stack),
-    }
-
-
-def _event_entry(event: Event) -> dict[str, Any]:
-    return {
-        "action": event.action.value,
-        "device_free" if event.action is Action.OUT_OF_MEMORY else "addr": event.address,
-        "size": event.nbytes,
-        "stream": event.stream,
-        "time_us": event.microseconds,
-        "frames": _frame_entries(event.stack),
-    }

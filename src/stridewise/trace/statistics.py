@@ -25,6 +25,13 @@ class Gauge:
     def freed(self) -> int:
         return self.allocated + self.start - self.current
 
+    def change(self, amount: int) -> None:
+        now = self.current = self.current + amount
+        if amount > 0:
+            self.allocated += amount
+            if now > self.peak:
+                self.peak = now
+
     def as_dict(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in ("current", "peak", "allocated", "freed")}
 
@@ -55,6 +62,14 @@ class Tally:
         for gauge in self._bytes:
             gauge.current -= nbytes
 
+    def change(self, number: int, nbytes: int) -> None:
+        """Each amount may have either sign. Only a rise adds to the total."""
+        if number:
+            for gauge in self._number:
+                gauge.change(number)
+        for gauge in self._bytes:
+            gauge.change(nbytes)
+
 
 class Tallies:
     def __init__(self, of_pool: dict[str, tuple[Gauge, ...]], whole: dict[str, Gauge]) -> None:
@@ -69,6 +84,7 @@ class Tallies:
 class Statistics:
     def __init__(self) -> None:
         self.counts = dict.fromkeys(_COUNTS, 0)
+        self.max_split_size = -1
         self.gauges: defaultdict[str, Gauge] = defaultdict(Gauge)  # over both pools
         # For each name: the whole, then the large pool's, then the small pool's.
         self._pools = {name: (self.gauges[name], Gauge(), Gauge()) for name in _BY_POOL}
@@ -95,4 +111,6 @@ class Statistics:
             name: {pool: gauge.as_dict() for pool, gauge in zip(pools, gauges, strict=True)}
             for name, gauges in self._pools.items()
         }
-        return {**self.counts, **by_pool, **{it: self.gauges[it].as_dict() for it in _OVERSIZE}}
+        oversize = {name: self.gauges[name].as_dict() for name in _OVERSIZE}
+        rest = {"max_split_size": self.max_split_size, "reserved_bytes_by_private_pools": {}}
+        return {**self.counts, **rest, **by_pool, **oversize}

@@ -15,7 +15,7 @@ import torch
 
 from stridewise._text.evidence import as_text, evidence
 from stridewise._torch.modes import functions_off, has_own_dispatch, unwrapped, with_lazy_signs
-from stridewise.cuda.adapter.backing import UNWRITTEN, Backing
+from stridewise.cuda.adapter.backing import UNWRITTEN, Backing, SegmentBacking
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.cards import A100, Card, Chip
 from stridewise.cuda.machine import Machine, Touch
@@ -27,7 +27,7 @@ from stridewise.profiling.report import what_is_alive
 from stridewise.profiling.storages import as_ours
 from stridewise.trace.allocator import Block, OutOfMemory
 from stridewise.trace.ids import GPU, SIMULATED
-from stridewise.trace.settings import MIB, UnmodelledSettingError
+from stridewise.trace.settings import MIB
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 host_address = torch.UntypedStorage.data_ptr  # a simulation replaces the method
@@ -98,6 +98,8 @@ class Memory:
         self._buffers: dict[int, Buffer] = {}
         self.listeners = Listeners(self.block_size)
         self._host_bytes = 0  # that the segments take
+        machine.pools.refusal = refusal
+        machine.pools.allocator.always_advises = torch.__version__ < "2.14"
 
     @property
     def chip(self) -> Chip:
@@ -151,9 +153,11 @@ class Memory:
         if self.has_values and isinstance(block := allocation.block, Block):
             segment = block.segment
             if segment.contents is None:
-                segment.contents = Backing(segment.size)
-            buffer.backing, buffer.start = segment.contents, block.address - segment.address
-            if added := segment.contents.prepare(buffer.start, buffer.start + allocation.nbytes):
+                segment.contents = SegmentBacking(segment)
+            buffer.start = block.address - segment.address
+            end = buffer.start + allocation.nbytes
+            backing = buffer.backing = segment.contents.reaching(end)
+            if added := backing.prepare(buffer.start, end):
                 self._host_bytes += added
                 self._trim()
         return buffer
@@ -169,8 +173,6 @@ class Memory:
             return self._machine.allocate(nbytes)
         except OutOfMemory as error:
             message = str(error)
-        except UnmodelledSettingError as error:
-            raise unmodelled_setting(error) from None
         raise _out_of_memory(message, self.listeners)  # a name for it would make a cycle
 
     def _trim(self) -> None:
@@ -263,11 +265,6 @@ def _out_of_memory(message: str, listeners: Listeners) -> Exception:
 def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
     with functions_off():  # a subclass, such as a lazy module's parameter, may refuse to say
         return tensor.untyped_storage()
-
-
-def unmodelled_setting(error: UnmodelledSettingError) -> Exception:
-    advice = "Remove it from PYTORCH_CUDA_ALLOC_CONF. Only max_split_size_mb is modelled."
-    return refusal(f"the allocator's setting {error}", advice)
 
 
 def require_plain(tensor: torch.Tensor) -> None:

@@ -5,18 +5,17 @@ Its Python functions stay torch's own, so they work under every name that they h
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from stridewise._torch.replaced import MEMORY_CALLS
 from stridewise.cuda.adapter import active
-from stridewise.cuda.adapter.memory import unmodelled_setting
 from stridewise.cuda.adapter.patches.making import Patch, setting
 from stridewise.cuda.pools import Pools
-from stridewise.trace.settings import UnmodelledSettingError
-from stridewise.trace.snapshots import as_snapshot
+from stridewise.trace.events import Action
+from stridewise.trace.snapshot_writing import as_snapshot
 
 # In torch.cuda and torch.accelerator, these are left as they are.
 ANSWERED = frozenset(
@@ -36,14 +35,14 @@ def _pools() -> Pools:
     return active.require().machine.pools
 
 
+def start_cuda() -> None:
+    _pools().start()
+
+
 def _free_and_total(_device: int = 0) -> tuple[int, int]:
+    start_cuda()
     allocator = _pools().allocator
     return allocator.unreserved, allocator.total
-
-
-def _set_fraction(fraction: float, _device: int) -> None:
-    allocator = _pools().allocator
-    allocator.allowed = int(fraction * allocator.total) if fraction < 1 else None
 
 
 def _fraction(_device: int) -> float:
@@ -51,27 +50,40 @@ def _fraction(_device: int) -> float:
     return 1.0 if allocator.allowed is None else allocator.allowed / allocator.total
 
 
-def _configure(text: str) -> None:
-    try:
-        _pools().configure(text)
-    except UnmodelledSettingError as error:
-        raise unmodelled_setting(error) from None
+def _reset_peaks(_device: int) -> None:
+    start_cuda()
+    _pools().allocator.statistics.reset_peaks()
 
 
 def _record(
-    enabled: str | None, context: str | None, _stacks: str, most: int, clear: bool, *_: object
+    enabled: str | None,
+    context: str | None,
+    _stacks: str,
+    most: int,
+    clear: bool,
+    _compile_context: bool = False,
+    _annotations: bool = False,
+    skipped: Sequence[str] = (),
+    _records_host: bool = False,
+    records_device: bool = True,
+    *_: object,
 ) -> None:
     if enabled not in (None, "state", "all"):
         raise ValueError(f"expected enabled to be 'state', 'all', or None, not {enabled!r}")
-    recorder = _pools().recorder
-    recorder.keeps_events = enabled == "all"
-    recorder.keeps_stacks = enabled is not None and context is not None
-    kept = () if clear or enabled is None else recorder.events
-    recorder.events = deque(kept, max(min(most, sys.maxsize), 1))
+    if unknown := set(skipped) - {*Action, "annotate"}:
+        raise RuntimeError(f"Unknown TraceEntry action: {min(unknown)}")
+    start_cuda()
+    recorder, is_on = _pools().recorder, enabled is not None and records_device
+    recorder.actions = frozenset(action for action in Action if is_on and action not in skipped)
+    recorder.keeps_stacks = is_on and context is not None
+    kept = recorder.events if is_on and not clear else ()
+    recorder.events = deque(kept, max(min(most, sys.maxsize), 1) if enabled == "all" else 1)
 
 
-def _record_in_the_old_form(enabled: bool, has_context: bool, most: int, *_: object) -> None:
-    _record("all" if enabled else None, "all" if has_context else None, "python", most, False)
+def _record_in_the_old_form(
+    enabled: bool, has_context: bool, most: int, _of_events: bool, _of_cpp: bool, *rest: Any
+) -> None:
+    _record("all" if enabled else None, "all" if has_context else None, "python", most, *rest)
 
 
 def _snapshot(*_: object) -> dict[str, Any]:
@@ -81,16 +93,16 @@ def _snapshot(*_: object) -> dict[str, Any]:
 
 _ANSWERS: dict[str, Callable[..., Any]] = {
     "is ready": lambda: True,
-    "start": lambda: None,
+    "start": start_cuda,
     "statistics": lambda _device: _pools().allocator.statistics.as_dict(),
-    "reset peaks": lambda _device: _pools().allocator.statistics.reset_peaks(),
+    "reset peaks": _reset_peaks,
     "reset totals": lambda _device: _pools().allocator.statistics.reset_totals(),
     "empty the cache": lambda: active.require().machine.empty_cache(),
     "empty the pinned cache": lambda: _pools().pinned.empty_cache(),
     "free and total": _free_and_total,
-    "set the fraction": _set_fraction,
+    "set the fraction": lambda fraction, _device: _pools().allocator.allow(fraction),
     "fraction": _fraction,
-    "configure": _configure,
+    "configure": lambda text: _pools().configure(text),
     "backend": lambda: "native",
     "record": _record,
     "record in the old form": _record_in_the_old_form,
