@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import stridewise as sw
+from stridewise.cuda.adapter.simulation import simulating
 from stridewise.cuda.cards import CARDS
 from stridewise.running.fit_text import as_words
 from stridewise.running.report import Ending, Need, Report
@@ -15,18 +16,17 @@ from stridewise.trace.demand import Demand
 from stridewise.trace.ids import DEFAULT_STREAM
 from stridewise.trace.settings import MIB, Settings
 
-FRAGMENTING = """
-import torch
-def new(gib): return torch.ones(gib * 2**30, dtype=torch.uint8, device="cuda")
-new(16)
-state = new(1)
-new(16)
-"""
 
-
-def test_expandable_segments_make_a_fragmented_job_fit(fit, monkeypatch):
-    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
-    assert fit(FRAGMENTING).answer.startswith("Fits: it needs 17.")
+@pytest.mark.parametrize(("is_expandable", "gib"), [(False, 32), (True, 17)])
+def test_expandable_segments_lower_the_need_of_a_fragmented_job(monkeypatch, is_expandable, gib):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", f"expandable_segments:{is_expandable}")
+    with simulating(None, CARDS["l4"], has_values=False) as gpu:
+        pools = gpu.machine.pools
+        pools.allocator.ceiling, pools.demand = 2**43, Demand()
+        torch.empty(16 * 2**28, device="cuda")
+        _state = torch.empty(2**28, device="cuda")
+        torch.empty(16 * 2**28, device="cuda")
+        assert pools.demand.room_needed(pools.allocator) == pytest.approx(gib * 2**30, abs=20 * MIB)
 
 
 @pytest.mark.parametrize(("gib", "is_advised"), [(17, True), (25, False)])

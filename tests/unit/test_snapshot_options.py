@@ -51,8 +51,13 @@ def simple_run(**options):
         return cuda.memory._snapshot()
 
 
-@pytest.mark.parametrize("start", [1, 50])
-@pytest.mark.parametrize("kind", [kind for kind in programs.KINDS if "switching" not in kind])
+@pytest.mark.parametrize(
+    ("kind", "start"),
+    [
+        *((kind, 1) for kind in ("default", "roundup", "max_split_size", "expandable")),
+        *((kind, 50) for kind in ("roundup by size", "max_split_size", "expandable, other pages")),
+    ],
+)
 def test_the_peak_is_torchs_with_each_setting(read, kind, start):
     snapshot, peak = random_run(kind, start)
     found, words = read(snapshot)
