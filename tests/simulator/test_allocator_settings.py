@@ -97,6 +97,7 @@ def test_a_gpu_with_no_limit_expands_past_the_size_that_it_reports(monkeypatch):
         (cuda.memory_allocated, True),
         (cuda.mem_get_info, False),
         (cuda.synchronize, False),
+        (cuda.get_device_name, False),
         (lambda: torch.ones(1).pin_memory(), False),
     ],
 )
@@ -122,6 +123,7 @@ def test_a_later_text_keeps_expandable_segments_and_cannot_set_the_fraction(monk
         new(1)
         configure("per_process_memory_fraction:0.1")
         _kept = new(33)
+        assert torch._C._accelerator_getAllocatorSettings() == "per_process_memory_fraction:0.1"
         assert is_expandable() and cuda.memory_allocated() == 33 * MIB
 
 

@@ -43,6 +43,7 @@ MEMORY_CALLS = {
     "set the fraction": ["torch._C._cuda_setMemoryFraction"],
     "fraction": ["torch._C._cuda_getMemoryFraction"],
     "configure": ["torch._C._accelerator_setAllocatorSettings"],
+    "settings": ["torch._C._accelerator_getAllocatorSettings"],
     "backend": ["torch._C._cuda_getAllocatorBackend"],
     "record": ["torch._C._cuda_record_memory_history"],
     "record in the old form": ["torch._C._cuda_record_memory_history_legacy"],

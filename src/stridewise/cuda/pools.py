@@ -99,6 +99,10 @@ class Pools:
         self._read_environment()
         self._use(partial(self.allocator.settings.updated, text))
 
+    def settings_text(self) -> str:
+        self._read_environment()
+        return self.allocator.settings.text
+
     def _read_environment(self) -> None:
         if not self._has_settings:
             self._use(partial(Settings.from_environment, os.environ))

@@ -29,7 +29,16 @@ _SUBMODULES += ["tunable", "gds", "green_contexts"]
 _SAFE = statistics.ANSWERED | {"range", "profile", "check_error", "is_graph_capturing"}
 _REFUSED_TYPES = {"CUDAGraph", "graph", "Graph", "ExternalStream", "MemPool", "GreenContext"}
 _REFUSED_TYPES |= {"CUDAPluggableAllocator", "GdsFile"}
+# These start CUDA, and so fix the allocator's settings.
+_STARTING = {"init", "set_device", "current_stream", "default_stream"}
+_STARTING |= {"get_device_name", "get_device_capability", "get_device_properties"}
+_STARTING |= {"is_bf16_supported", "get_rng_state"}
 _IMPORT_LATER = "If it is a name imported from torch.cuda, import it inside the `with` block."
+
+
+def _started(stand_in: Any, *args: Any, **kwargs: Any) -> Any:
+    statistics.start_cuda()
+    return stand_in(*args, **kwargs)
 
 
 def _nothing(*_: object, **__: object) -> None:
@@ -159,7 +168,8 @@ def _namespace(module: Any, supported: dict[str, Any]) -> Iterator[Patch]:
         elif name in _REFUSED_TYPES:
             yield module, name, type_like(value, refuser(dotted))
         elif name in supported or inspect.isfunction(value):
-            yield instead(dotted, supported.get(name) or refuser(dotted))
+            stand_in = supported.get(name) or refuser(dotted)
+            yield instead(dotted, partial(_started, stand_in) if name in _STARTING else stand_in)
 
 
 def _by_device(original: type, simulated: type) -> type:

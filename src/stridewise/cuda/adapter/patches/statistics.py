@@ -103,6 +103,7 @@ _ANSWERS: dict[str, Callable[..., Any]] = {
     "set the fraction": lambda fraction, _device: _pools().allocator.allow(fraction),
     "fraction": _fraction,
     "configure": lambda text: _pools().configure(text),
+    "settings": lambda: _pools().settings_text(),
     "backend": lambda: "native",
     "record": _record,
     "record in the old form": _record_in_the_old_form,
