@@ -214,6 +214,7 @@ def other_calls() -> Iterator[tuple[str, str]]:
             for name, pieces in [
                 *[(name, "4") for name in ("chunk", "dsplit", "hsplit", "split", "tensor_split")],
                 *[(name, "4") for name in ("unsafe_chunk", "unsafe_split")],
+                *[(name, "0") for name in ("unbind", "unbind_copy")],
                 ("split_with_sizes_copy", "[2, 6]"),
                 *[(name, "(2, -1, -1, -1)") for name in ("broadcast_to", "expand_copy")],
             ]

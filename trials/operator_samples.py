@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 _ELEMENTS = 2**25  # of the largest input
 _SAMPLES_LOOKED_AT = 120
-_ONE_BY_ONE = re.compile(r"unbind|split|chunk|lowrank|\.(lu|geqrf|LSTM|GRU|RNN)$")
+_ONE_BY_ONE = re.compile(r"split|chunk|lowrank|\.(lu|geqrf|LSTM|GRU|RNN)$")
 _NOT_SIZES = {"dim", "dims", "kernel_size", "stride", "padding", "dilation", "p", "ord", "n"}
 
 
@@ -64,7 +64,7 @@ def _growths(sample: Sample) -> Iterator[Growth]:
     largest = max(shapes, key=lambda shape: (len(shape), math.prod(shape)))
     # One result for each row, or one step for each matrix, would be millions of them.
     is_one_by_one = _ONE_BY_ONE.search(sample.function)
-    if is_one_by_one and (len(largest) != 2):
+    if "unbind" in sample.function or (is_one_by_one and len(largest) != 2):
         return
     if not largest or any(not tensor.numel() for tensor in tensors):
         return
@@ -208,6 +208,8 @@ def groups(seed: int) -> Iterator[tuple[str, list[tuple[list[Sample], int]]]]:
         is_module = hasattr(entry, "module_cls")
         supported = entry.dtypes if is_module else entry.supported_dtypes("cuda")
         choices = [(torch.float32, torch.complex64), (torch.bfloat16, torch.float16)]
+        if "conv" in entry.name.lower():  # the older interface of cuDNN has no bfloat16
+            choices[1] = (torch.float16, torch.float16)
         choices.append((torch.bool, torch.int64))
         dtypes = [next((dtype for dtype in pair if dtype in supported), None) for pair in choices]
         lists = [

@@ -75,7 +75,7 @@ class _RmsNorm(torch.autograd.Function):
             learning = [
                 part for part, is_wanted in zip((x, weight), wanted, strict=True) if is_wanted
             ]
-            output = torch.rms_norm(x, ctx.shape, weight, ctx.eps)
+            output, _ = _RMS_NORM(x, ctx.shape, weight, ctx.eps)
             found = iter(torch.autograd.grad(output, learning, gradient, create_graph=True))
             for_x, for_weight = (next(found) if is_wanted else None for is_wanted in wanted)
         else:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Size, Tensor
 
-from stridewise._torch.modes import modes_off, suggested_format
+from stridewise._torch.modes import suggested_format
 from stridewise.cuda.adapter.table.launch import Launch
 from stridewise.cuda.adapter.table.rows import give, kernel_of
 
@@ -107,17 +107,11 @@ def _bias_gradient(grad: Tensor) -> Tensor:
     return grad.sum([0, *range(2, grad.dim())])
 
 
-def _checked(launch: Launch) -> Any:
-    """The meta kernel checks the arguments. Its results get no blocks."""
-    with modes_off():
-        return launch.operator(*launch.args, **launch.kwargs)
-
-
 @kernel_of("convolution.default")
 def _forward(launch: Launch) -> Any:
     if not launch.input.numel():
         return launch.results()
-    conv = _Convolution.of(launch, _checked(launch).shape)
+    conv = _Convolution.of(launch, launch.shapes().shape)
     if conv.uses_cudnn:
         output = _cudnn_forward(conv)
     elif conv.is_depthwise:
@@ -135,7 +129,7 @@ def _forward(launch: Launch) -> Any:
 def _backward(launch: Launch) -> Any:
     if not launch.input.numel():
         return launch.results()
-    _checked(launch)
+    launch.shapes()  # it checks the arguments
     conv = _Convolution.of(launch, launch.grad_output.shape)
     is_flat = launch.weight.dim() == 3
     grad = launch.grad_output.unsqueeze(2) if is_flat else launch.grad_output

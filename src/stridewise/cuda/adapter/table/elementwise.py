@@ -20,6 +20,13 @@ def _allclose(launch: Launch) -> None:
     torch.isclose(launch.self, launch.other)
 
 
+@kernel_of("native_dropout.default")
+def _dropout(launch: Launch) -> Any:
+    """The mask is allocated first, and that order decides which blocks are split."""
+    mask = torch.empty_like(launch.input, dtype=torch.bool)
+    return torch.empty_like(launch.input), mask
+
+
 @kernel_of("log_sigmoid_forward.default")
 def _log_sigmoid(launch: Launch) -> Any:
     """Only the CPU keeps a buffer for backward."""

@@ -18,15 +18,15 @@ def _copies(*positions: int, model: int = 0) -> Any:
 
 
 temporaries(
-    "avg_pool2d max_pool2d_with_indices max_pool3d_with_indices _adaptive_avg_pool2d "
+    "avg_pool2d max_pool2d_with_indices max_pool3d_with_indices "
     "max_unpool2d upsample_nearest2d.default _upsample_nearest_exact2d.default "
     "upsample_nearest2d_backward _upsample_nearest_exact2d_backward upsample_bilinear2d_backward",
     _copies(0),
 )
 temporaries("avg_pool2d_backward max_pool2d_with_indices_backward", _copies(0, 1, model=1))
-temporaries("max_pool3d_with_indices_backward _adaptive_avg_pool2d_backward", _copies(0, model=1))
+temporaries("max_pool3d_with_indices_backward", _copies(0, model=1))
 temporaries(
-    "avg_pool3d avg_pool3d_backward _adaptive_avg_pool3d _adaptive_avg_pool3d_backward "
+    "avg_pool3d avg_pool3d_backward _adaptive_avg_pool3d_backward "
     "adaptive_max_pool2d adaptive_max_pool3d adaptive_max_pool3d_backward max_unpool3d "
     "reflection_pad1d reflection_pad2d reflection_pad3d reflection_pad1d_backward "
     "reflection_pad2d_backward upsample_nearest1d.default _upsample_nearest_exact1d.default "
@@ -34,6 +34,16 @@ temporaries(
     "upsample_nearest3d_backward upsample_linear1d_backward upsample_bicubic2d_backward "
     "upsample_trilinear3d_backward",
     lambda launch: launch.tensors[0].contiguous(),
+)
+temporaries("_adaptive_avg_pool2d", lambda launch: launch.self.dim() == 4 and _copies(0)(launch))
+temporaries("_adaptive_avg_pool3d", lambda launch: launch.self.dim() == 5 and launch.contiguous())
+temporaries(
+    "_adaptive_avg_pool2d_backward",
+    lambda launch: launch.self.is_contiguous() and launch.grad_output.contiguous(),
+)
+give(
+    "fractional_max_pool3d_backward.default",
+    kernel=lambda launch: launch.self.new_empty(launch.self.shape),
 )
 temporaries("adaptive_max_pool2d_backward", Launch.contiguous)
 

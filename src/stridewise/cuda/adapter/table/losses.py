@@ -41,10 +41,7 @@ give(
 temporaries("huber_loss", lambda launch: launch.self - launch.target if launch.reduction else ())
 
 
-@kernel_of(
-    "fractional_max_pool3d_backward.default multi_margin_loss_backward.default "
-    "multilabel_margin_loss_backward.default"
-)
+@kernel_of("multi_margin_loss_backward.default multilabel_margin_loss_backward.default")
 def _gradient_for_the_second(launch: Launch) -> Any:
     """These have no meta kernel."""
     _copies = launch.contiguous()

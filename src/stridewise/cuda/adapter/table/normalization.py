@@ -74,7 +74,9 @@ def _by_channel(tensor: Tensor) -> Tensor:
 
 def _batch_norm_copies(launch: Launch) -> object:
     x, is_last = launch.input, suggested_format(launch.input) != torch.contiguous_format
-    if launch.train and (is_last or takes_cudnn_batch_norm(x, launch.weight)):
+    if launch.train and (
+        is_last or (x.is_contiguous() and takes_cudnn_batch_norm(x, launch.weight))
+    ):
         return _in_its_format(launch.grad_out, x)
     if is_last:
         return torch.empty_like(x)

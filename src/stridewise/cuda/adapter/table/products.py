@@ -28,11 +28,12 @@ give(f"{_PRODUCTS} dot vdot _trilinear _euclidean_dist _cdist_forward", uses_cub
 temporaries(_PRODUCTS, lambda launch: [_for_cublas(matrix) for matrix in launch.tensors[-2:]])
 # Backward first makes the difference of every pair of points.
 temporaries(
-    "_cdist_backward", lambda launch: launch.x1.new_empty(launch.cdist.numel(), launch.x1.shape[-1])
+    "_cdist_backward",
+    lambda launch: launch.x1.new_empty(launch.cdist.numel(), launch.x1.shape[-1]),
 )
 temporaries(
     "_pdist_backward",
-    lambda launch: launch.self.new_empty(2 * len(launch.pdist), launch.self.shape[-1]),
+    lambda launch: launch.self.new_empty(max(len(launch.self) - 1, 0), *launch.self.shape).sum(0),
 )
 copies_first("_cdist_forward")
 made_of_steps("_trilinear _euclidean_dist")
