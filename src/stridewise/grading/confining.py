@@ -26,7 +26,7 @@ _HARMLESS_VARIABLE = re.compile(
 def environment_for_a_student(temporary: Path) -> dict[str, str]:
     kept = {name: it for name, it in os.environ.items() if _HARMLESS_VARIABLE.fullmatch(name)}
     folders = dict.fromkeys(("TMPDIR", "TEMP", "TMP", "TORCHINDUCTOR_CACHE_DIR"), str(temporary))
-    return {**kept, **folders, "CUDA_VISIBLE_DEVICES": ""}
+    return {**kept, **folders}
 
 
 def copies_of(packs: Iterable[Path], folder: Path) -> list[Path]:

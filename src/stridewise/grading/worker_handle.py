@@ -69,6 +69,8 @@ class WorkerProcess:
             environment = confining.environment_for_a_student(self._temporary)
             packs = confining.copies_of(packs, self._temporary)
             confinement = {"temporary": str(self._temporary), "hidden": list(map(str, hidden))}
+        # No exercise needs a real GPU, and any optimizer would open a context on it.
+        environment["CUDA_VISIBLE_DEVICES"] = "-1"
         environment["PYTHONIOENCODING"] = "utf-8:backslashreplace"
         if environment.get("PYTHONBREAKPOINT") != "0":  # no other debugger has a terminal there
             environment.pop("PYTHONBREAKPOINT", None)

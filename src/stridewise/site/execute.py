@@ -12,6 +12,7 @@ _CELL_SECONDS = 300
 _SET_UP = """
 import logging as _logging, os as _os, warnings as _warnings
 _logging.getLogger("torch.fx._symbolic_trace").disabled = True  # notices for torch's developers
+_os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # a page must be the same on every machine
 _os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"
 _warnings.formatwarning = lambda message, category, *_, **__: (
     f"{category.__name__}: {str(message).partition(' (Triggered internally')[0]}\\n"

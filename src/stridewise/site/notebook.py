@@ -9,6 +9,7 @@ from stridewise.course.notebook_answers import LOADING_LINE
 from stridewise.course.rules import Rule
 from stridewise.site.markers import EXERCISES_MARKER
 from stridewise.site.results import Result
+from stridewise.site.script import HIDE_THE_GPU
 from stridewise.site.wheel import wheel_name
 
 _ADMONITION = re.compile(r'^!!! (\w+)(?: "(.*)")?\n((?:(?: {4}.*)?(?:\n|\Z))+)', re.MULTILINE)
@@ -21,7 +22,9 @@ _INTRODUCTION = (
 # The page's download link fills in an empty address. See assets/downloads.js.
 _SET_UP = """\
 import importlib.util
+import os
 
+{hide_the_gpu}
 SITE = "{site}"  # the address of the course's site
 if importlib.util.find_spec("stridewise") is None:
     if not SITE:
@@ -55,7 +58,7 @@ def render_notebook(lesson: Lesson, cells: list[str | Result], site: str) -> str
     title, _, opening = made[0]["source"].partition("\n")
     made[:1] = [
         _prose(f"{title}\n\n{_INTRODUCTION}"),
-        _runnable(_SET_UP.format(site=site, wheel=wheel_name())),
+        _runnable(_SET_UP.format(site=site, wheel=wheel_name(), hide_the_gpu=HIDE_THE_GPU)),
         _prose(opening),
     ]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}

@@ -8,6 +8,12 @@ from stridewise.site.results import Result
 
 _HEADING = re.compile(r"^#{1,2} (.+)$", re.MULTILINE)
 _HOW_TO_RUN = "This is the code of one lesson of Stridewise. Run it with the course's Python:"
+# Each script and each notebook starts with this.
+HIDE_THE_GPU = """\
+# No lesson needs a real GPU, but any optimizer would take some of its memory.
+# To try the code on your own GPU, delete the next line, and start Python again.
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+"""
 # nbconvert looks for its own templates under sys.prefix, so a venv that borrows packages has none.
 _TEMPLATE = """{% for cell in nb.cells %}
 {{ cell.source if cell.cell_type == "code" else cell.source | comment_lines }}
@@ -41,6 +47,7 @@ def render_script(name: str, cells: list[str | Result]) -> str:
     from nbformat import v4
 
     made = [v4.new_markdown_cell(f"{_HOW_TO_RUN}\n\n    python course.py python {name}.py")]
+    made.append(v4.new_code_cell(f"import os\n\n{HIDE_THE_GPU}"))
     for cell in cells:
         if isinstance(cell, Result):
             made.append(v4.new_code_cell(catching(cell)))
