@@ -9,19 +9,25 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from stridewise._text.evidence import EvidenceError, opening
 from stridewise._text.words import listing, parse_size, plain, size
 from stridewise.figures import show
 from stridewise.memory.holders import holders
 from stridewise.memory.lifetime import Watch
 from stridewise.memory.pieces import contact, footprints, pieces, touching
+from stridewise.memory.placement import is_hollow
 from stridewise.memory.state import State
 from stridewise.profiling.allocations import allocations
-from stridewise.profiling.profile import profile
+from stridewise.profiling.profile import device_named, profiling, profiling_a_used_device
 from stridewise.profiling.report import Profile, about_growth, about_the_peak
+from stridewise.profiling.storages import storages_of
+from stridewise.profiling.tracker import Tracker
 from stridewise.profiling.write_targets import RESIZING
 from stridewise.profiling.writes import Writes, writes
 from stridewise.trace.growth import FEWEST_STEPS
+from stridewise.trace.ids import in_words
 
 if TYPE_CHECKING:
     from stridewise.cuda.adapter.simulation import Simulation
@@ -110,14 +116,23 @@ def assert_unchanged(**tensors: Any) -> Iterator[None]:
     with writes(**tensors) as found:
         yield
     for name, state in states.items():
-        if sentence := state.changed():
-            raise _changed(sentence, Writes(it for it in found if it.target == name), name, tensors)
+        its_writes = Writes(write for write in found if write.target == name)
+        sentence = state.changed()
+        if not sentence and its_writes and _has_no_values(tensors[name]):
+            sentence = f"{opening(name)} has no values to compare, and an operation wrote to it"
+        if sentence:
+            raise _changed(sentence, its_writes, name, tensors)
+
+
+def _has_no_values(array: Any) -> bool:
+    storages = storages_of(array) if isinstance(array, torch.Tensor) else None
+    return any(storage.device.type == "meta" or is_hollow(storage) for storage in storages or ())
 
 
 def _changed(sentence: str, found: Writes, name: str, tensors: dict[str, Any]) -> EvidenceError:
     figure = show(**{name: tensors[name]})
     if not found:
-        unseen = "No PyTorch operation of this thread did it, so look for NumPy or an assignment."
+        unseen = "No PyTorch operation did it, so look for NumPy or an assignment."
         return EvidenceError(f"{sentence}. {unseen}", figure)
     if any(it.operation in RESIZING for it in found):
         sentence += (
@@ -206,12 +221,18 @@ def assert_allocates_at_most(nbytes: int) -> Iterator[None]:
 
 
 @contextmanager
-def assert_peak_at_most(nbytes: int | str) -> Iterator[Profile]:
+def assert_peak_at_most(
+    nbytes: int | str, device: str | torch.device | None = None
+) -> Iterator[Profile]:
     """Assert that tensors never use more than `nbytes` bytes at the same time in a `with` block.
 
     The limit is a number, or text such as `"24GiB"`. The bytes are counted as `profile` counts
     them, so the tensors that existed before the block also count. The message shows what was alive
     at the peak, and the lines that allocated it.
+
+    The limit holds for each device that the block uses. On a device other than the one that
+    `profile` reports, only the block's own tensors count. To limit one device alone, pass `device`,
+    such as `"cuda"`.
 
     >>> with sw.simulate_cuda(values=False), assert_peak_at_most("9GiB"):
     ...     x = torch.zeros(2**30, device="cuda")
@@ -219,11 +240,20 @@ def assert_peak_at_most(nbytes: int | str) -> Iterator[Profile]:
     """
     __tracebackhide__ = True
     limit = parse_size(nbytes) if isinstance(nbytes, str) else _need_a_limit(nbytes)
-    with profile() as found:
+    tracker = Tracker(None if device is None else device_named(device))
+    with (profiling if device is None else profiling_a_used_device)(tracker) as found:
         yield found
     if found.peak_bytes > limit:
         over = f"The peak is {size(found.peak_bytes - limit)} over the limit of {size(limit)}."
-        raise EvidenceError(over, *about_the_peak(found.findings))
+        raise EvidenceError(over, *about_the_peak(found.findings), *found.findings.remarks)
+    for other, usage in list(tracker.inventory.usages.items()) if device is None else ():
+        if (added := usage.peak_bytes - usage.start_bytes) > limit:
+            over = (
+                f"The block added {size(added)} on {in_words(other)}, and the limit is "
+                f'{size(limit)}. To limit one device alone, name it, as in device="cuda".'
+            )
+            raise EvidenceError(over, *about_the_peak(tracker.findings(other)))
+    _require_all_counted("assert_peak_at_most", tracker)
 
 
 @contextmanager
@@ -241,7 +271,7 @@ def assert_no_growth() -> Iterator[Profile]:
     ...         run.step()
     """
     __tracebackhide__ = True
-    with profile() as found:
+    with profiling(tracker := Tracker()) as found:
         yield found
     if found.findings.steps < FEWEST_STEPS:
         raise ValueError(
@@ -251,6 +281,15 @@ def assert_no_growth() -> Iterator[Profile]:
         )
     if found.growth:
         raise EvidenceError(*about_growth(found.findings))
+    _require_all_counted("assert_no_growth", tracker)
+
+
+def _require_all_counted(function: str, tracker: Tracker) -> None:
+    if tracker.not_counted:
+        raise RuntimeError(
+            f"{function}() cannot judge this block. {tracker.not_counted} "
+            "assert_allocates_at_most() does count them."
+        )
 
 
 @contextmanager
@@ -260,6 +299,9 @@ def assert_no_races() -> Iterator["Simulation"]:
     In a race, two operations use the same memory, at least one of them writes, and nothing decides
     which runs first.
 
+    Put your tensors on the GPU inside the block. If the block does not use the simulated GPU, or
+    uses a tensor of a real GPU, the assertion raises a `RuntimeError`.
+
     >>> with assert_no_races():
     ...     x, side = torch.ones(2, device="cuda"), torch.cuda.Stream()
     ...     side.wait_stream(torch.cuda.current_stream())
@@ -267,9 +309,11 @@ def assert_no_races() -> Iterator["Simulation"]:
     ...         y = x * 2
     """
     __tracebackhide__ = True
-    from stridewise.cuda.adapter.simulation import simulate_cuda  # no other assertion needs it
+    # Most assertions do not need the simulator, which is slow to import.
+    from stridewise.cuda.adapter.gpu_use import requiring_gpu_work
+    from stridewise.cuda.adapter.simulation import simulate_cuda
 
-    with simulate_cuda() as gpu:
+    with simulate_cuda() as gpu, requiring_gpu_work("assert_no_races"):
         yield gpu
     if gpu.races:
         raise EvidenceError(repr(gpu.races), show(gpu.timeline))
@@ -285,15 +329,19 @@ def assert_no_syncs() -> Iterator["Simulation"]:
     Use it inside `simulate_cuda`, so that you can move your model to the GPU first. That move
     waits too. Outside `simulate_cuda`, the assertion starts a simulation of its own.
 
+    If the block runs only on the CPU, or uses a tensor of a real GPU, the assertion raises a
+    `RuntimeError`. On a real GPU, use `torch.cuda.set_sync_debug_mode`.
+
     >>> with sw.simulate_cuda():
     ...     x = torch.ones(2).cuda()
     ...     with assert_no_syncs():
     ...         total = x.sum()
     """
     __tracebackhide__ = True
+    from stridewise.cuda.adapter.gpu_use import requiring_gpu_work
     from stridewise.cuda.adapter.simulation import running_or_new
 
-    with running_or_new() as gpu:
+    with running_or_new() as gpu, requiring_gpu_work("assert_no_syncs"):
         before = [it.count for it in gpu.syncs]
         yield gpu
         if syncs := gpu.syncs.since(before):

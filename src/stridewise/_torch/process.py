@@ -1,6 +1,7 @@
 """State of the whole process."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -9,7 +10,10 @@ from unittest.mock import patch
 import torch
 
 from stridewise._torch.lookup import SIMULATOR, look_up, needed_by
+from stridewise._torch.modes import modes_off, unwrapped
 from stridewise._torch.replaced import CHOOSE_COMPILER
+
+FROM_DLPACK = "torch._C._from_dlpack"
 
 
 def ambient_state() -> dict[str, object]:
@@ -32,6 +36,25 @@ def ambient_state() -> dict[str, object]:
         with suppress(AttributeError):
             state[name] = read()  # type: ignore[no-untyped-call]
     return state
+
+
+@needed_by("Noticing a real GPU")
+def has_started_cuda() -> bool:
+    """Whether this process uses a real GPU. A simulation replaces the public way to ask."""
+    return torch.cuda._initialized and not torch.cuda._is_in_bad_fork()
+
+
+def is_really_pinned(tensor: torch.Tensor) -> bool:
+    """Pinned by CUDA, as against a simulation."""
+    with modes_off(), suppress(RuntimeError):  # a wrapper has no address to ask about
+        return tensor.layout is torch.strided and unwrapped(tensor) is None and tensor.is_pinned()
+    return False
+
+
+def is_pinning_thread() -> bool:
+    """Whether this is the thread in which a DataLoader pins its batches."""
+    target = getattr(threading.current_thread(), "_target", None)
+    return getattr(target, "__name__", "") == "_pin_memory_loop"
 
 
 @needed_by(SIMULATOR)

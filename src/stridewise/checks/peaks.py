@@ -26,7 +26,7 @@ def peak_of(*given: object, device: str | None = None) -> AbstractContextManager
     """`given` holds the older tensors that count: a model, an optimizer, a batch. No others do."""
     tensors = [it.array for it in walk({"given": given}) if isinstance(it.array, torch.Tensor)]
     optimizers = [it for it in given if isinstance(it, torch.optim.Optimizer)]
-    return profiling(device_named(device) if device else None, [*tensors, *optimizers])
+    return profiling(Tracker(device_named(device) if device else None), [*tensors, *optimizers])
 
 
 def assert_fits_in(

@@ -1,20 +1,27 @@
 """How many bytes a block of code allocates, and on which lines."""
 
 import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+
+import torch
 
 from stridewise._text.evidence import Table
 from stridewise._text.frames import SourceLine, calling_frame
 from stridewise._text.words import size, table
 from stridewise._torch.process import compiler_off
 from stridewise._torch.profiler import profiler_is_running
-from stridewise.profiling.byteless import BytelessCalls
+from stridewise.profiling import threads
 from stridewise.profiling.line_tracer import LineTracer, Place
+from stridewise.profiling.listeners import following_other_threads
+from stridewise.profiling.unprofiled import OtherThreads, UnprofiledCalls
+from stridewise.trace.usage import Usage
 
 _MOST_LINES_SHOWN = 6
+_profiler = threading.Lock()  # two recordings at once crash the process, even in two threads
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +83,7 @@ def _two_digits(nbytes: int) -> int:
 
 
 def allocations() -> AbstractContextManager[Allocations]:
-    """Measure how much memory the code in a `with` block allocates, on the current thread.
+    """Measure how much memory the code in a `with` block allocates, on every device and thread.
 
     After the block, the result prints as a small table. It has these attributes:
 
@@ -89,7 +96,8 @@ def allocations() -> AbstractContextManager[Allocations]:
     Tensors are counted exactly, including the temporary tensors inside an operation. NumPy arrays
     and Python objects are counted approximately, and only if a line allocates more than 16 KiB.
     Printing a tensor does not count, and neither does a call to `stridewise`. A meta tensor or a
-    fake tensor counts as many bytes as a real tensor would need.
+    fake tensor counts as many bytes as a real tensor would need. On another thread, the temporary
+    tensors inside an operation on the CPU are not seen.
 
     `allocations` uses PyTorch's profiler. So you cannot use it inside another `allocations` block,
     or while the profiler is running. Inside the block, `torch.compile` does not compile.
@@ -105,34 +113,46 @@ def allocations() -> AbstractContextManager[Allocations]:
 
 @contextmanager
 def _measuring_every_device() -> Iterator[Allocations]:
-    byteless = BytelessCalls()
-    with compiler_off(), byteless.watching(), measuring(lambda _: False, byteless) as made:
+    unprofiled = UnprofiledCalls()
+    with compiler_off(), unprofiled.watching(), measuring(lambda _: False, unprofiled) as made:
         yield made
 
 
 @contextmanager
 def measuring(
-    is_free: Callable[[Place], bool], byteless: BytelessCalls | None = None
+    is_free: Callable[[Place], bool], unprofiled: UnprofiledCalls | None = None
 ) -> Iterator[Allocations]:
     """`is_free` picks out lines whose allocations do not count."""
-    if profiler_is_running():
+    made, others = Allocations(), OtherThreads()
+    tracer = LineTracer(calling_frame(), is_free)
+    if profiler_is_running() or not _profiler.acquire(blocking=False):
         raise RuntimeError(
             "allocations() needs torch's profiler, which is already running. "
             "Move it out of the enclosing allocations() or profile() block."
         )
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or each start and stop prints a line
-    made, tracer = Allocations(), LineTracer(calling_frame(), is_free)
     try:
-        with tracer.running():
+        with (
+            following_other_threads(others),
+            # A GPU's backward would run in a thread of its own, where the profiler drops events.
+            torch.autograd.set_multithreading_enabled(False),
+            tracer.running(),
+        ):
             yield made
     finally:
-        _add_up(made, tracer, byteless or BytelessCalls())
+        _profiler.release()
+        with threads.lock:
+            trackers = [others, unprofiled.tracker] if unprofiled else [others]
+            usages = [usage for tracker in trackers for usage in tracker.inventory.usages.values()]
+            _add_up(made, tracer, usages, unprofiled.lines if unprofiled else set())
 
 
-def _add_up(made: Allocations, tracer: LineTracer, byteless: BytelessCalls) -> None:
+def _add_up(
+    made: Allocations, tracer: LineTracer, usages: list[Usage], in_kernels: set[Place]
+) -> None:
     # A meta kernel is written in Python, and what it needs for itself is not the user's memory.
-    by_python = {at: n for at, n in tracer.by_python.items() if at not in byteless.lines}
-    by_tensors, usages = Counter(tracer.by_tensors), byteless.tracker.inventory.usages.values()
+    by_python = {at: n for at, n in tracer.by_python.items() if at not in in_kernels}
+    by_tensors = Counter(tracer.by_tensors)
     for site, nbytes in (made_at for usage in usages for made_at in usage.ever_made.items()):
         by_tensors[site.filename, site.lineno] += nbytes
     made.lines = _lines_of(by_tensors, by_python)

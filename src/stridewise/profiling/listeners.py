@@ -1,20 +1,25 @@
 """Joins the profiles that are running to whatever sees the operators.
 
-That is the simulator if one runs, because a dispatch mode would also see its internal copies. Both
-find each other on the thread's stack of dispatch modes, so either may be entered first.
+That is the simulator if one runs, because a dispatch mode would also see its internal copies.
+Either may be entered first.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch import UntypedStorage
+from torch import Tensor, UntypedStorage
 
 from stridewise._torch.modes import dispatch_modes, functions_off
+from stridewise._torch.process import is_pinning_thread
+from stridewise.profiling.kernel_memory import Counters
+from stridewise.profiling.threads import on_other_threads
 from stridewise.profiling.tracker import Tracker
-from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher
+from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher, tensors_in
 
 BlockSize = Callable[[UntypedStorage], int | None]  # None for a storage on the host
+
+without_a_simulator: list[Tracker] = []
 
 
 class Listeners(list[Tracker]):
@@ -23,6 +28,8 @@ class Listeners(list[Tracker]):
     def __init__(self, block_size: BlockSize) -> None:
         super().__init__()
         self._block_size = block_size
+        # These get each operator's arguments and results.
+        self.of_operands: list[Callable[[list[Tensor]], None]] = []
 
     @staticmethod
     def of_the_simulator() -> "Listeners | None":
@@ -46,6 +53,8 @@ class Listeners(list[Tracker]):
     def after(self, name: str, args: Args, result: Any) -> None:
         for tracker in self:
             tracker.after(name, args, result)
+        for listener in self.of_operands:
+            listener(tensors_in([args, result]))
 
 
 class Operators(Watcher):
@@ -55,15 +64,41 @@ class Operators(Watcher):
         super().__init__()  # type: ignore[no-untyped-call]
         self.tracker = tracker
 
-    @staticmethod
-    def trackers() -> list[Tracker]:
-        return [mode.tracker for mode in dispatch_modes() if isinstance(mode, Operators)]
-
     def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         if self.tracker.block_size is not None:
             return func(*args, **kwargs)
         with functions_off():
             self.tracker.before(args)
+            counters = Counters.before(args, kwargs)
             result = func(*args, **kwargs)
             self.tracker.after(operator.name, args, result)
+            if counters and (used := counters.used_since()):
+                self.tracker.after_kernel(used)
         return result
+
+
+class _UnlessPinning(Operators):
+    """A DataLoader's queue fills up at its own pace, which would look like the block's work.
+
+    So a pinned batch counts from the moment when the loader returns it.
+    """
+
+    def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        if is_pinning_thread():
+            return func(*args, **kwargs)
+        return super().run(func, operator, args, kwargs)
+
+
+@contextmanager
+def following_other_threads(tracker: Tracker) -> Iterator[None]:
+    """A simulation that runs, or starts later, tells the tracker about every thread."""
+    if (listeners := Listeners.of_the_simulator()) is not None:
+        with listeners.telling(tracker):
+            yield
+        return
+    without_a_simulator.append(tracker)
+    try:
+        with on_other_threads(_UnlessPinning(tracker)):
+            yield
+    finally:
+        without_a_simulator.remove(tracker)

@@ -3,23 +3,24 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
 from stridewise._torch.process import compiler_off
-from stridewise.profiling.listeners import Listeners, Operators
+from stridewise.profiling.listeners import Operators, following_other_threads
+from stridewise.profiling.outside_operators import following_other_sources
 from stridewise.profiling.report import Profile
 from stridewise.profiling.tracker import Tracker
-from stridewise.trace.ids import DeviceId
+from stridewise.trace.ids import CPU, META, DeviceId, in_words
 
 
 def profile(device: str | torch.device | None = None) -> AbstractContextManager[Profile]:
     """Find the peak of the memory that tensors use in a `with` block, and what was alive then.
 
     The peak includes the tensors that existed before the block. It works for tensors on the CPU, on
-    the meta device and on the GPU of `simulate_cuda`, and for fake tensors. The report is about the
-    GPU if the block uses one. To choose the device yourself, pass `device`, such as `"cpu"`.
+    the meta device, on a real GPU and on the GPU of `simulate_cuda`, and for fake tensors. The
+    report is about the GPU if the block uses one. To choose the device yourself, pass `device`,
+    such as `"cpu"`. If you name a GPU that has no tensors, you get a `RuntimeError`.
 
     The result prints as a report, and `show` draws it. It has these attributes:
 
@@ -34,8 +35,9 @@ def profile(device: str | torch.device | None = None) -> AbstractContextManager[
     - `step()`: call it at the end of each iteration of your loop. If you never call it, each step
       of the optimizer ends an iteration. If there is no optimizer, each call of the model does.
 
-    The profile sees the tensors that operations return, on the current thread. It does not see
-    NumPy arrays, or the memory that an operation uses only while it runs. `allocations` sees both.
+    The profile sees the tensors that operations return, on every thread. It does not see NumPy
+    arrays. It sees the memory that an operation uses only while it runs on a real GPU, but not on
+    the CPU. `allocations` sees both.
 
     >>> with sw.profile("meta") as found:
     ...     layer = torch.nn.Linear(1024, 1024, bias=False, device="meta")
@@ -43,7 +45,9 @@ def profile(device: str | torch.device | None = None) -> AbstractContextManager[
     >>> [(row.kind, row.nbytes) for row in found.at_peak if row.module == "Linear"][:1]
     [('gradients', 4194304)]
     """
-    return profiling(None if device is None else device_named(device))
+    if device is None:
+        return profiling(Tracker())
+    return profiling_a_used_device(Tracker(device_named(device)))
 
 
 def device_named(device: str | torch.device) -> DeviceId:
@@ -55,9 +59,8 @@ def device_named(device: str | torch.device) -> DeviceId:
 
 
 @contextmanager
-def profiling(device: DeviceId | None, existing: list[Any] | None = None) -> Iterator[Profile]:
+def profiling(tracker: Tracker, existing: list[Any] | None = None) -> Iterator[Profile]:
     """`existing` stands in for the search of the whole process, which takes a moment."""
-    tracker = Tracker(device)
     with tracking(tracker):
         tracker.add_existing(existing)
         del existing
@@ -69,25 +72,25 @@ def profiling(device: DeviceId | None, existing: list[Any] | None = None) -> Ite
 
 
 @contextmanager
+def profiling_a_used_device(tracker: Tracker) -> Iterator[Profile]:
+    """A peak of 0 on an accelerator means that the work went somewhere else."""
+    with profiling(tracker) as result:
+        yield result
+    device = result.findings.device
+    if not result.peak_bytes and device not in (CPU, META):
+        raise RuntimeError(
+            f"No tensor was on {in_words(device)}, so there is no peak to report. Check which "
+            "device your code chooses, or leave out `device` to measure the device that it uses."
+        )
+
+
+@contextmanager
 def tracking(tracker: Tracker) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(tracker.following())
-        if (listeners := Listeners.of_the_simulator()) is not None:
-            stack.enter_context(listeners.telling(tracker))
-        else:
+        stack.enter_context(following_other_sources(tracker))
+        stack.enter_context(following_other_threads(tracker))
+        if tracker.block_size is None:
             stack.enter_context(compiler_off(tracker.note_compiled_code))
             stack.enter_context(Operators(tracker))
-            stack.enter_context(_following_resizes(tracker))
         yield
-
-
-def _following_resizes(tracker: Tracker) -> AbstractContextManager[object]:
-    """A storage's own `resize_` is no operator. Sharding libraries free memory with it."""
-    original = torch.UntypedStorage.resize_
-
-    def resize_(storage: torch.UntypedStorage, nbytes: int) -> Any:
-        result = original(storage, nbytes)
-        tracker.resized(storage)
-        return result
-
-    return patch.object(torch.UntypedStorage, "resize_", resize_)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn.parameter import is_lazy
 
+from stridewise._torch.modes import has_own_dispatch
 from stridewise.memory.pieces import index_pieces, is_dense, pieces
 from stridewise.memory.solver import UndecidedError
 
@@ -25,7 +26,10 @@ def storages_of(tensor: Tensor) -> list[UntypedStorage] | None:
         if is_lazy(tensor):
             return []
         if is_dense(tensor):
-            return [tensor.untyped_storage()]
+            storage = tensor.untyped_storage()
+            if has_own_dispatch(tensor) and storage.device.type != "meta":
+                storage.data_ptr()  # raises for a wrapper, whose storage is not its memory
+            return [storage]
         parts: list[Any] = [it.array for it in pieces(tensor, "") + index_pieces(tensor)]
         return [it.untyped_storage() for it in parts]
     return None

@@ -90,28 +90,25 @@ class Named:
 
 class Inputs:
     def __init__(self) -> None:
-        self._inputs: dict[int, list[Array]] = {}  # by the depth of the call
-        self._names, self._thread = ModuleNames(), threading.get_ident()
+        self._inputs: dict[tuple[int, int], list[Array]] = {}  # by thread, and depth of the call
+        self._names = ModuleNames()
 
     @contextmanager
     def during(self, module: Module, arguments: object) -> Iterator[None]:
-        if threading.get_ident() != self._thread:
-            yield
-            return
         if self._names.get(module) is None:
             list(self._names.learn(module))
-        depth, given = len(running.modules) - 1, {"given": arguments}
-        self._inputs[depth] = [found.array for found in walk(given)]
+        call, given = (threading.get_ident(), len(running.modules) - 1), {"given": arguments}
+        self._inputs[call] = [found.array for found in walk(given)]
         try:
             yield
         finally:
-            del self._inputs[depth]
+            del self._inputs[call]
 
     def hit_by(self, written: Tensor, operation: str) -> Iterator[str]:
         """The outermost module, because its caller is the one who is surprised."""
         keys, may_borrow = _storage_ids(written), _may_borrow(written)
         for depth, module in enumerate(running.modules):
-            inputs = self._inputs.get(depth, ())
+            inputs = self._inputs.get((threading.get_ident(), depth), ())
             near = (it for it in inputs if may_borrow or not keys.isdisjoint(_storage_ids(it)))
             if any(_is_hit(it, written, operation) for it in near):
                 yield f"the input of {self._names.get(module)}"
@@ -152,7 +149,9 @@ class Saved:
     def saw(self, tensors: list[Tensor]) -> None:
         for tensor in tensors:
             self._unread[tensor] = None
-        if (number := next_node_number() - 1) != self._last_number:
+        # Each thread numbers its own nodes.
+        is_ours = threading.get_ident() == self._thread
+        if is_ours and (number := next_node_number() - 1) != self._last_number:
             self._lines[number], self._last_number = own_line(self._thread), number
             if len(self._lines) > _MOST_LINES_REMEMBERED:
                 self._lines.popitem(last=False)

@@ -11,6 +11,7 @@ from stridewise._text.frames import SourceLine, own_line
 from stridewise._text.words import count, plain, table
 from stridewise._torch.modes import functions_off
 from stridewise._torch.process import compiler_off
+from stridewise.profiling import threads
 from stridewise.profiling.module_calls import following_modules
 from stridewise.profiling.watching import (
     Args,
@@ -80,7 +81,7 @@ def writes(**things: object) -> AbstractContextManager[Writes]:
     `lineno`, `code`, `operation`, `target` (what was overwritten) and `count`. You can read the
     result even if the block raised an error.
 
-    `writes` sees PyTorch's operations on the current thread. It does not see a write through NumPy.
+    `writes` sees PyTorch's operations on every thread. It does not see a write through NumPy.
 
     >>> x = torch.ones(4, requires_grad=True)
     >>> with sw.writes() as found:
@@ -94,8 +95,12 @@ def writes(**things: object) -> AbstractContextManager[Writes]:
 
 @contextmanager
 def _watching(*targets: Targets) -> Iterator[Writes]:
-    with compiler_off(), _Operators(found := Writes(), targets):
-        yield found
+    operators = _Operators(found := Writes(), targets)
+    try:
+        with compiler_off(), threads.on_other_threads(operators), operators:
+            yield found
+    finally:
+        operators.targets = ()  # another thread may keep the mode for a while
 
 
 @contextmanager
@@ -108,24 +113,26 @@ def _watching_by_default() -> Iterator[Writes]:
 class _Operators(Watcher):
     def __init__(self, found: Writes, targets: tuple[Targets, ...]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._found, self._targets = found, targets
+        self._found, self.targets = found, targets
         self._known: dict[tuple[object, ...], Write] = {}
         self._thread = threading.get_ident()
 
     def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         with functions_off():
             written = operator.written_arguments(args, kwargs)
-            hits = [
-                target
-                for tensor in tensors_in(written if operator.name not in _NO_WRITE else ())
-                for targets in self._targets
-                for target in targets.hit_by(tensor, operator.name)
-            ]
+            with threads.lock:
+                hits = [
+                    target
+                    for tensor in tensors_in(written if operator.name not in _NO_WRITE else ())
+                    for targets in self.targets
+                    for target in targets.hit_by(tensor, operator.name)
+                ]
             result = func(*args, **kwargs)
-            for target in dict.fromkeys(hits):
-                self._note(operator.name, target)
-            for targets in self._targets:
-                targets.saw(tensors_in([args, result]))
+            with threads.lock:
+                for target in dict.fromkeys(hits):
+                    self._note(operator.name, target)
+                for targets in self.targets:
+                    targets.saw(tensors_in([args, result]))
         return result
 
     def _note(self, operation: str, target: str) -> None:

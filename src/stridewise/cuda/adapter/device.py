@@ -4,9 +4,11 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import partial
 
-from stridewise._torch.modes import cuda_autocast_reachable, dispatch_mode_on, modes_off
+from stridewise._torch.mode_stacks import include_key
+from stridewise._torch.modes import cuda_autocast_reachable, modes_off
 from stridewise.cuda.adapter.autocast import Autocast
 from stridewise.cuda.adapter.backward import CurrentStream
 from stridewise.cuda.adapter.calls import Calls
@@ -15,12 +17,14 @@ from stridewise.cuda.adapter.kernels import Kernels
 from stridewise.cuda.adapter.memory import Memory
 from stridewise.cuda.adapter.no_values.kernels import KernelsWithNoValues
 from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
+from stridewise.cuda.adapter.older_threads import KernelsOnceJoined
 from stridewise.cuda.adapter.origins import Origins, stack
 from stridewise.cuda.adapter.transfers import Transfers
 from stridewise.cuda.cards import CONTEXT, Card
 from stridewise.cuda.clocks import Marker
 from stridewise.cuda.guesses import Guess
 from stridewise.cuda.machine import Machine
+from stridewise.profiling import threads
 from stridewise.trace.ids import ThreadId
 
 _SYNCHRONIZING = "called a synchronizing CUDA operation"
@@ -35,6 +39,7 @@ class Device:
         self.machine = machine = Machine(origins.line, origins.origin, stack, capacity)
         if card and capacity is None:
             machine.pools.allocator.capacity, machine.pools.allocator.outside = card.room, CONTEXT
+        machine.lock = threads.lock  # it calls the profiles, and they run operators
         machine.before_blocking = self._debug_sync
         self.memory = Memory(machine, card, has_values=has_values)
         self.transfers = (Transfers if has_values else TransfersWithNoValues)(machine, self.memory)
@@ -56,19 +61,23 @@ class Device:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Puts this thread under the simulation."""
-        if self.calls.is_watched:
-            yield
-            return
-        with ExitStack() as modes:
-            self.calls.is_watched, self.calls.tags_nodes = True, not self.is_first_thread
-            modes.callback(setattr, self.calls, "is_watched", False)
-            modes.enter_context(cuda_autocast_reachable())
-            modes.enter_context(
-                self.kernels if self.is_first_thread else dispatch_mode_on(self.kernels)
-            )
-            modes.enter_context(self.functions)
-            yield
+        """Puts every thread under the simulation."""
+        with (
+            threads.on_other_threads(
+                KernelsOnceJoined(self.kernels, self.calls),
+                self.functions,
+                switch=partial(include_key, "AutocastCUDA"),
+                on_new_work=self.functions.join_this_thread,
+            ),
+            cuda_autocast_reachable(),
+            self.kernels,
+            self.functions,
+        ):
+            self.calls.is_watched = True
+            try:
+                yield
+            finally:
+                self.calls.is_watched = False
 
     def note(self, sentence: str, guess: Guess | None = None) -> None:
         self.machine.note(sentence, guess)

@@ -4,19 +4,37 @@ from typing import Any
 
 import torch
 
+from stridewise._torch.modes import functions_off
+from stridewise._torch.process import has_started_cuda, is_really_pinned
 from stridewise.cuda.adapter.refusals import refusal
 
 CUDA = torch.device("cuda", 0)
+MAKE_INSIDE = (
+    "Make your model and your tensors inside the `with` block, or keep them on the CPU until then."
+)
 
 
 def is_cuda(device: Any) -> bool:
-    """Whether it names the simulated device. Another GPU is refused."""
+    """Whether it names the simulated device. Any other accelerator is refused."""
     if isinstance(device, int):
         device = f"cuda:{device}"
     parsed = torch.device(device)
     if parsed.type == "cuda" and parsed.index not in (None, 0):
         raise refusal(f"a second GPU ({parsed})", "Use cuda:0.")
+    if parsed.type not in ("cuda", "cpu", "meta"):
+        raise refusal(f"the device {parsed.type}", 'Use "cuda", which is the simulated GPU.')
     return parsed.type == "cuda"
+
+
+def real_memory_among(tensors: list[torch.Tensor]) -> str:
+    """Words for a tensor of a real accelerator, if there is one. It would pass for a CPU tensor."""
+    with functions_off():
+        for tensor in tensors:
+            if not (tensor.is_cpu or tensor.is_meta):
+                return f"a tensor that is on a real device ({tensor.device})"
+            if has_started_cuda() and is_really_pinned(tensor):
+                return "a tensor that a real GPU has pinned"
+    return ""
 
 
 def require_gpu(device: Any) -> None:

@@ -1,5 +1,6 @@
 """The Python face of a device tensor: `.device`, `.to` and `device=`."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,17 +14,26 @@ from torch.overrides import TorchFunctionMode
 
 from stridewise._torch.engine import next_node_number
 from stridewise._torch.modes import cpu_autocast_off, default_device_for, modes_off, parse_to
+from stridewise._torch.process import is_pinning_thread
 from stridewise._torch.redispatch import can_redispatch, redispatch
 from stridewise.cuda.adapter.autocast import Autocast
 from stridewise.cuda.adapter.backward import CurrentStream
 from stridewise.cuda.adapter.calls import Call, Calls
-from stridewise.cuda.adapter.devices import CUDA, is_cuda, tensor_types
+from stridewise.cuda.adapter.devices import (
+    CUDA,
+    MAKE_INSIDE,
+    is_cuda,
+    real_memory_among,
+    tensor_types,
+)
 from stridewise.cuda.adapter.hollow import has_no_values
 from stridewise.cuda.adapter.memory import Memory
+from stridewise.cuda.adapter.older_threads import uses_the_gpu
 from stridewise.cuda.adapter.reading import Reading
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.adapter.transfers import BLOCKING_COPY, Transfers
 from stridewise.cuda.adapter.variants import Variants
+from stridewise.cuda.guesses import Guess
 from stridewise.cuda.machine import Machine
 from stridewise.profiling.watching import map_tensors, tensors_in
 from stridewise.trace.ids import CPU, GPU, DeviceId
@@ -54,6 +64,7 @@ class Functions(TorchFunctionMode):
         self._machine, self._memory, self._transfers = machine, memory, transfers
         self._calls, self._current, self._autocast = calls, current, autocast
         self._parse_to = parse_to()
+        self.real_memory_met: Counter[str] = Counter()  # the program may catch the refusal
         reading = Reading(machine, memory, transfers, self)
         self.fetch = reading.fetch
         self._handlers: dict[Any, Callable[..., Any]] = {
@@ -64,6 +75,7 @@ class Functions(TorchFunctionMode):
             torch.device: _device,
             Tensor.to: lambda _, *args, **kwargs: self.to(*args, **kwargs),
             Tensor.cuda: self._cuda,
+            Tensor.xpu: lambda _, tensor, *__, **___: self.to(tensor, "xpu"),
             Tensor.cpu: lambda _, it, **options: self.to(it, "cpu", **options),
             Tensor.type_as: lambda _, it, other: self.to(it, other),
             Tensor.type: self._type,
@@ -82,7 +94,15 @@ class Functions(TorchFunctionMode):
         kwargs = kwargs or {}
         if self._machine.is_closed:  # a thread can outlive the simulation
             return func(*args, **kwargs)
+        if not self._calls.is_watched:
+            if not uses_the_gpu(self._memory, func, args, kwargs):
+                if not is_pinning_thread() and (what := self._real_memory(func, args, kwargs)):
+                    self._machine.note(f"An older thread used {what}. That was not simulated.")
+                return func(*args, **kwargs)
+            self.join_this_thread()
         try:
+            if what := self._real_memory(func, args, kwargs):
+                raise refusal(what, MAKE_INSIDE)
             if (handler := self._handlers.get(func)) is not None:
                 return handler(func, *args, **kwargs)
             is_in_python = type(func) is FunctionType and func.__module__ != _METHODS
@@ -94,6 +114,17 @@ class Functions(TorchFunctionMode):
             del args, kwargs
             _clear_our_frames(error)
             raise
+
+    def join_this_thread(self) -> None:
+        self._calls.is_watched = self._calls.tags_nodes = True
+
+    def _real_memory(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        if getattr(func, "__name__", "") == "__get__":  # such as `.device`, which is no work
+            return ""
+        if what := real_memory_among(tensors_in([args, *kwargs.values()])):
+            self._machine.on_guess(Guess.REFUSED)
+            self.real_memory_met[what] += 1
+        return what
 
     def call(
         self,

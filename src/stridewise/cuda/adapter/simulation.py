@@ -19,7 +19,7 @@ from stridewise.cuda.cards import Card, card_named
 from stridewise.cuda.races import Races
 from stridewise.cuda.syncs import Notes, Syncs
 from stridewise.cuda.timeline import Timeline
-from stridewise.profiling.listeners import Operators
+from stridewise.profiling.listeners import without_a_simulator
 from stridewise.profiling.module_calls import following_modules
 from stridewise.profiling.profile import tracking
 from stridewise.profiling.tracker import Tracker
@@ -140,7 +140,7 @@ def simulating(capacity: int | None, card: Card | None, *, has_values: bool) -> 
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(following_modules())
         stack.enter_context(gpu.watching())
-        for tracker in Operators.trackers():
+        for tracker in list(without_a_simulator):
             stack.enter_context(gpu.memory.listeners.telling(tracker))
         yield gpu
 

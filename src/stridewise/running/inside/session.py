@@ -28,6 +28,7 @@ from stridewise._torch.process import import_compiler
 from stridewise.cuda.adapter.device import Device
 from stridewise.cuda.adapter.simulation import NOT_COUNTED, simulating
 from stridewise.guard.rules import Attempt, Rules
+from stridewise.profiling import threads
 from stridewise.profiling.profile import tracking
 from stridewise.profiling.tracker import Tracker
 from stridewise.running.inside import endings, libraries, script, shortening
@@ -56,7 +57,7 @@ class Session:
         self._pacer = Pacer(self._tracker, self._operations, self._stop, request.steps, room)
         self._process, self._parent = os.getpid(), os.getppid()
         self._refused_at: SourceLine | None = None
-        self._is_stopping, self._finishing = False, threading.RLock()
+        self._is_stopping = False
 
     def _operations(self) -> int:
         return len(self._gpu.machine.timeline.operations) if self._gpu else 0
@@ -206,7 +207,7 @@ class Session:
     def _write_report(self) -> None:
         if os.getpid() != self._process:
             return
-        with self._finishing:
+        with threads.lock:
             report, pacer = self._report, self._pacer
             report.findings = found = self._tracker.findings()
             report.short_loops, report.doubts = [*pacer.short_loops.values()], [*pacer.doubts()]

@@ -9,10 +9,11 @@ from stridewise.cuda.adapter.patches import (
     gpu_packages,
     libraries,
     namespaces,
+    other_devices,
     saving,
+    sleeping,
     statistics,
     storages,
-    threads,
 )
 
 _ABSENT = object()
@@ -29,16 +30,17 @@ def patched() -> Iterator[None]:
             storages,
             saving,
             libraries,
-            threads,
+            sleeping,
             gpu_packages,
             fast_path,
+            other_devices,
         )
         patches = {it[:2]: it[2] for module in modules for it in module.patches()}
         _prepared[:] = [(*at, new, vars(at[0]).get(at[1], _ABSENT)) for at, new in patches.items()]
     for owner, name, replacement, _ in _prepared:
         setattr(owner, name, replacement)
     try:
-        with gpu_packages.hub_kernels_off():
+        with gpu_packages.hub_kernels_off(), other_devices.answers_forgotten():
             yield
     finally:
         for owner, name, _, original in _prepared:

@@ -1,0 +1,58 @@
+"""Tells a tracker about tensors that get their memory from no operator."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any
+from unittest.mock import patch
+
+from stridewise._text.frames import frames_from
+from stridewise._torch.lookup import look_up
+from stridewise._torch.modes import functions_off
+from stridewise._torch.process import FROM_DLPACK, has_started_cuda
+from stridewise._torch.replaced import NEXT_BATCH
+from stridewise.memory.walk import walk
+from stridewise.profiling.tracker import Tracker
+
+_FEATURE = "profile()"
+
+
+@contextmanager
+def following_other_sources(tracker: Tracker) -> Iterator[None]:
+    def adopt(_: Any, tensor: Any) -> None:
+        with functions_off():
+            tracker.before(())
+            tracker.after("", (), tensor)
+
+    def adopt_buffer(_: Any, tensor: Any) -> None:
+        modules = (frame.f_globals.get("__name__") for frame in frames_from(sys._getframe()))
+        caller = next((module for module in modules if module != __name__), "")
+        if not str(caller).startswith("stridewise."):  # the simulator keeps its own bytes so
+            adopt(None, tensor)
+
+    def adopt_batch(_: Any, batch: Any) -> None:
+        if has_started_cuda():  # otherwise the loader has no thread that pins
+            adopt(None, [found.array for found in walk({"batch": batch})])
+
+    sources = {
+        "torch.frombuffer": adopt_buffer,
+        FROM_DLPACK: adopt,
+        NEXT_BATCH: adopt_batch,
+        # Sharding libraries free memory in this way.
+        "torch.UntypedStorage.resize_": lambda args, _: tracker.resized(args[0]),
+    }
+    with ExitStack() as patches:
+        for name, tell in sources.items():
+            patches.enter_context(patch(name, _telling(look_up(name, _FEATURE), tell)))
+        yield
+
+
+def _telling(original: Any, tell: Callable[[Any, Any], None]) -> Any:
+    @wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        tell(args, result)
+        return result
+
+    return call
