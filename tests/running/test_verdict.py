@@ -36,6 +36,7 @@ KERNEL = Doubt(Cause.INSIDE_A_KERNEL, LINE, 3 * GIB)
         (22.5, 22.5, CARDS["rtx4090"], [], "fits"),
         (22.5, 22.5, card_sold_as("24GB"), [], "cannot_tell"),
         (21.9, 21.9, CARDS["l4"], [], "does_not_fit"),  # because of the context
+        (21.82, 21.82, CARDS["l4"], [], "cannot_tell"),  # it fits if the context is small
         (21.7, 21.7, CARDS["l4"], [], "cannot_tell"),
         (30, 10, CARDS["l4"], [COMPILED], "cannot_tell"),
         (30, 25, CARDS["l4"], [COMPILED], "does_not_fit"),

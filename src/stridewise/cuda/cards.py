@@ -7,6 +7,7 @@ from stridewise.trace.settings import MIB
 
 GIB = 1024 * MIB
 CONTEXT = 256 * MIB  # what CUDA takes for itself, outside torch's allocator
+SMALLEST_CONTEXT = round(0.2 * GIB)  # in those messages
 # What a card that we do not know may really have, for each GB that it is sold with.
 _LEAST_SHARE, _MOST_SHARE = 0.91, 0.99
 

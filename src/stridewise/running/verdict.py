@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from stridewise.cuda.cards import CONTEXT, Card
+from stridewise.cuda.cards import CONTEXT, SMALLEST_CONTEXT, Card
 from stridewise.running.report import Doubt, Ending, Report
 from stridewise.trace.usage import Kind
 
@@ -77,7 +77,8 @@ def judge(report: Report, card: Card) -> Verdict:
     )
     smaller = [it for it in report.doubts if it.may_be_less]
     certain = report.need.certain + CONTEXT if report.need and smaller else needed
-    if certain > largest:  # whatever came later, a real run would have run out of memory first
+    # Whatever came later, a real run would have run out of memory first.
+    if certain - CONTEXT + SMALLEST_CONTEXT > largest:
         return Verdict(Answer.DOES_NOT_FIT, card, report)
     if report.ending is Ending.OUT_OF_MEMORY:
         return Verdict(Answer.DOES_NOT_FIT, card, report)
@@ -88,7 +89,7 @@ def judge(report: Report, card: Card) -> Verdict:
     if not report.operations or not report.findings or not report.findings.peak_bytes:
         return cannot_tell(Obstacle.NOTHING_RAN)
     if needed > largest:
-        return cannot_tell(Obstacle.DOUBTS, *smaller)
+        return cannot_tell(Obstacle.DOUBTS if smaller else Obstacle.TOO_CLOSE, *smaller)
     if needed > card.total:
         return cannot_tell(Obstacle.DEPENDS_ON_THE_CARD)
     spare = card.total - needed - margin(needed)
