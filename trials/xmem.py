@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from statistics import median
 
@@ -41,6 +42,8 @@ MODELS = {  # by xMem's names: torchvision's name, and the number of classes
 }
 NEARLY_FULL = 0.9  # of the card
 
+Peak = int | None  # None if the run ran out of memory
+
 
 @dataclass(frozen=True)
 class Run:
@@ -49,8 +52,8 @@ class Run:
     batch_size: int
     card: str
     total: int
-    real_peak: int | None  # None if it ran out of memory
-    xmem_peak: int | None
+    real_peak: Peak
+    xmem_peak: Peak
 
     @classmethod
     def read(cls, path: Path) -> "Run":
@@ -90,7 +93,7 @@ def train(name: str, optimizer_name: str, batch_size: int) -> None:
         _best = scores.max(dim=1)
 
 
-def simulated_peak(run: Run) -> int | None:
+def simulated_peak(run: Run) -> Peak:
     with sw.simulate_cuda(values=False, gpu=run.card):
         try:
             train(run.model, run.optimizer, run.batch_size)
@@ -111,16 +114,15 @@ def verdict_of_fit(run: Run) -> str:
         return str(json.loads(report.read_text())["verdict"])
 
 
-def summary(tool: str, real: list[int | None], predicted: list[int | None]) -> tuple[float, int]:
-    """The median error, and the number of wrong verdicts."""
-    pairs = list(zip(real, predicted, strict=True))
-    errors = [abs(guess / peak - 1) for peak, guess in pairs if peak and guess]
-    wrong = sum((peak is None) != (guess is None) for peak, guess in pairs)
-    print(
-        f"{tool}: median error {median(errors):.2%} and largest {max(errors):.1%} on "
-        f"{len(errors)} runs; {len(pairs) - wrong} of {len(pairs)} verdicts are right"
-    )
-    return median(errors), wrong
+def summary(tool: str, runs: list[Run], peaks: list[Peak], kept: list[bool]) -> tuple[float, int]:
+    """The median error on the runs that are kept, and the number of wrong verdicts on all runs."""
+    pairs = [(run.real_peak, peak) for run, peak in zip(runs, peaks, strict=True)]
+    errors = [abs(peak / real - 1) for real, peak in compress(pairs, kept)]
+    wrong = sum((real is None) != (peak is None) for real, peak in pairs)
+    print(f"{tool}: {len(runs) - wrong} of {len(runs)} verdicts are right")
+    if errors:
+        print(f"  on {len(errors)} runs: median error {median(errors):.2%}, most {max(errors):.1%}")
+    return median(errors or [0]), wrong
 
 
 def compare(runs: list[Run], *, asks_fit: bool) -> bool:
@@ -131,13 +133,14 @@ def compare(runs: list[Run], *, asks_fit: bool) -> bool:
         line = f"{run.model:15}{run.optimizer:8}{run.batch_size:4} {run.card[-8:]}"
         for label, peak in (("real", run.real_peak), ("xMem", run.xmem_peak), ("ours", ours[-1])):
             line += f"  {label} {peak // MIB if peak else 'full':>5}"
-        if asks_fit and (run.real_peak or run.total) >= NEARLY_FULL * run.total:
+        is_full = ours[-1] is None or (run.real_peak or run.total) >= NEARLY_FULL * run.total
+        if asks_fit and is_full:
             line += f"  fit: {(verdict := verdict_of_fit(run))}"
             is_fit_right &= verdict == ("fits" if run.real_peak else "does_not_fit")
         print(line, flush=True)
-    real = [run.real_peak for run in runs]
-    xmem_error, _ = summary("xMem", real, [run.xmem_peak for run in runs])
-    error, wrong = summary("ours", real, ours)
+    kept = [all((run.real_peak, run.xmem_peak, peak)) for run, peak in zip(runs, ours, strict=True)]
+    xmem_error, _ = summary("xMem", runs, [run.xmem_peak for run in runs], kept)
+    error, wrong = summary("ours", runs, ours, kept)
     return error < xmem_error and not wrong and is_fit_right
 
 
