@@ -181,7 +181,7 @@ def _depthwise_backward(conv: _Convolution, grad: Tensor) -> Gradients:
     if conv.input.dim() == 5:
         for_input = conv.new(conv.input.shape) if wants_input else None
         for_weight = conv.new(conv.weight.shape) if wants_weight else None
-        grad = grad.contiguous()
+        _grad = grad.contiguous()
         if wants_input:
             conv.weight.contiguous()
         _input = conv.input.contiguous() if wants_weight else None
