@@ -184,7 +184,8 @@ def _depthwise_backward(conv: _Convolution, grad: Tensor) -> Gradients:
         _grad = grad.contiguous()
         if wants_input:
             conv.weight.contiguous()
-        _input = conv.input.contiguous() if wants_weight else None
+        if wants_weight:
+            conv.input.contiguous()
         return for_input, for_weight, _bias_gradient(grad) if wants_bias else None
     _grad = grad.contiguous()
     for_weight = for_input = None
