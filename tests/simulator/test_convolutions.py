@@ -78,3 +78,25 @@ def test_with_values_the_gradients_are_the_cpus(has_cudnn, groups, monkeypatch):
     with sw.simulate_cuda():
         simulated = gradients("cuda")
     torch.testing.assert_close(simulated, gradients("cpu"))
+
+
+def reserved_beyond_tensors(*, size=3, order=None, **card):
+    with sw.simulate_cuda(values=False, **card):
+        F.conv2d(x(8, 64, 128, 128, order=order), x(64, 64, size, size), padding=size // 2)
+        assert torch.cuda.max_memory_allocated() < 65 * MIB
+        return torch.cuda.max_memory_reserved() // MIB - 66
+
+
+@pytest.mark.parametrize(
+    ("options", "mib"),
+    [
+        ({"gpu": "l4"}, 66),
+        ({}, 0),
+        ({"gpu": "l4", "memory": "100MiB"}, 0),  # torch then takes a kernel that needs less
+        ({"gpu": "l4", "order": LAST}, 0),
+        ({"gpu": "l4", "size": 1}, 0),
+        ({"gpu": "t4"}, 0),  # it has no TF32
+    ],
+)
+def test_a_named_card_reserves_an_estimate_of_cudnns_workspace(options, mib):
+    assert reserved_beyond_tensors(**options) == mib

@@ -7,6 +7,7 @@ from jobs import CARDS, JOBS, peaks_of
 from operator_cases import DATA, installed_version
 
 import stridewise as sw
+from stridewise.trace.allocator import CachingAllocator
 
 RECORDED = json.loads((DATA / "jobs.json").read_text()).get(installed_version())
 
@@ -14,7 +15,8 @@ RECORDED = json.loads((DATA / "jobs.json").read_text()).get(installed_version())
 @pytest.mark.skipif(not RECORDED, reason="nothing is recorded for this version of torch")
 @pytest.mark.parametrize("card", CARDS)
 @pytest.mark.parametrize("name", JOBS)
-def test_the_peaks_of_allocated_and_reserved_memory(name, card):
+def test_the_peaks_of_allocated_and_reserved_memory(name, card, monkeypatch):
+    monkeypatch.setattr(CachingAllocator, "lend", lambda *_: None)  # its cuDNN takes no workspace
     with sw.simulate_cuda("256GiB", values=False, gpu=card):
         peaks = peaks_of(name)
     assert peaks == pytest.approx(tuple(RECORDED[card][name]), rel=0.02)

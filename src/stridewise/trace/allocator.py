@@ -100,6 +100,15 @@ class CachingAllocator:
         share = share_of(block.size, size, settings, is_expandable=settings.is_expandable)
         return self.take(block, share if block.size - size >= GRAIN else block.size, nbytes)
 
+    def lend(self, nbytes: int, stream: StreamId) -> None:
+        """Reserve what a block would need that is freed at once. With no room, go without it."""
+        size = self.settings.rounded(nbytes)
+        pool = self.pool(stream, size <= SMALL_POOL_LIMIT)
+        if pool.best_fit(size, self.settings) or self._reserve(size, pool, self.capacity):
+            return
+        self.empty_cache()
+        self._reserve(size, pool, self.capacity)
+
     def take(self, block: Block, size: int, requested: int) -> Block:
         """Allocate the first `size` bytes of a free block."""
         segment, rest = block.segment, block.size - size

@@ -67,7 +67,7 @@ class Kernels(Watcher):
                     raise
                 self.listeners.after(traits.name, args, result)
                 if self._memory.card:
-                    self.workspaces.after(traits.row, args, result)
+                    self.workspaces.after(func, traits.row, args, kwargs, result)
                 return result
 
     def _run(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:

@@ -14,6 +14,10 @@ from stridewise.cuda.adapter.table.rows import give
 
 _FORWARD = operator_named("_scaled_dot_product_flash_attention_for_cpu")
 _BACKWARD = operator_named("_scaled_dot_product_flash_attention_for_cpu_backward")
+_SOFTMAX, _SOFTMAX_BACKWARD = (
+    operator_named("_safe_softmax"),
+    operator_named("_softmax_backward_data"),
+)
 
 
 @dataclass
@@ -25,10 +29,9 @@ class _Attention:
     dropout: float
     is_causal: bool
     scale: float
-    seed: Tensor
 
     @classmethod
-    def of(cls, given: dict[str, Any], seed: Tensor) -> "_Attention":
+    def of(cls, given: dict[str, Any]) -> "_Attention":
         query = given["query"]
         key, value = (
             given[name].repeat_interleave(query.shape[1] // given[name].shape[1], 1)
@@ -36,7 +39,7 @@ class _Attention:
         )
         scale = query.shape[-1] ** -0.5 if given["scale"] is None else given["scale"]
         options = given.get("attn_bias"), given["dropout_p"], given["is_causal"]
-        return cls(query, key, value, *options, scale, seed)
+        return cls(query, key, value, *options, scale)
 
     @property
     def _suits_the_cpus_kernel(self) -> bool:
@@ -46,36 +49,46 @@ class _Attention:
     def _with_the_cpus_kernel(self, kernel: Any, *tensors: Tensor) -> Any:
         return kernel(*tensors, 0.0, self.is_causal, attn_mask=self.bias, scale=self.scale)
 
-    def _weights_and_factors(self) -> tuple[Tensor, Tensor]:
-        """Dropout multiplies each weight by its factor. The seed makes backward draw the same."""
-        scores = self.query.float() @ self.key.float().mT * self.scale
+    def _scaled(self) -> tuple[Tensor, Tensor]:
+        return self.query.float() * math.copysign(
+            self._root, self.scale
+        ), self.key.float().mT * self._root
+
+    @property
+    def _root(self) -> float:
+        return math.sqrt(abs(self.scale))
+
+    def _weights_and_factors(self, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
+        """The very steps of the CPU's plain kernel. Dropout multiplies a weight by its factor."""
+        scores = torch.matmul(*self._scaled())
         if self.bias is not None:
             scores += self.bias
         if self.is_causal:
             scores += torch.full_like(scores, -math.inf).triu(1)
-        generator = torch.Generator().manual_seed(int(self.seed.flatten()[0]))
-        kept = torch.empty_like(scores).bernoulli_(1 - self.dropout, generator=generator)
-        weights = scores.softmax(-1).masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
-        return weights, kept / ((1 - self.dropout) or 1)
+        factors = torch.ones_like(scores)
+        if self.dropout:
+            factors.bernoulli_(1 - self.dropout, generator=generator).div_((1 - self.dropout) or 1)
+        return _SOFTMAX(scores, -1), factors
 
     def output(self) -> Any:
         if self._suits_the_cpus_kernel:
             return self._with_the_cpus_kernel(_FORWARD, self.query, self.key, self.value)[0]
-        weights, factors = self._weights_and_factors()
+        weights, factors = self._weights_and_factors(None)
         return (weights * factors) @ self.value.float()
 
-    def gradients(self, upstream: Tensor, *, for_bias: bool) -> Any:
+    def gradients(self, upstream: Tensor, random_state: Tensor, *, for_bias: bool) -> Any:
         operands = self.query, self.key, self.value
         if self._suits_the_cpus_kernel and not for_bias:
             forward = self._with_the_cpus_kernel(_FORWARD, *operands)
             return self._with_the_cpus_kernel(_BACKWARD, upstream, *operands, *forward)
-        query, key, value, upstream = (part.float() for part in (*operands, upstream))
-        weights, factors = self._weights_and_factors()
-        for_weights = upstream @ value.mT * factors
-        for_scores = weights * (for_weights - (weights * for_weights).sum(-1, keepdim=True))
+        generator = torch.Generator().set_state(random_state.clone()) if self.dropout else None
+        weights, factors = self._weights_and_factors(generator)
+        (query, key), upstream = self._scaled(), upstream.float()
+        for_weights = upstream @ self.value.float().mT * factors
+        for_scores = _SOFTMAX_BACKWARD(for_weights, weights, -1, torch.float32)
         return (
-            for_scores @ key * self.scale,
-            for_scores.mT @ query * self.scale,
+            for_scores @ key.mT * math.copysign(self._root, self.scale),
+            (query.mT @ for_scores * self._root).mT,
             (weights * factors).mT @ upstream,
             for_scores,
         )
@@ -83,16 +96,16 @@ class _Attention:
 
 def _forward(operator: Any, seed_at: int, /, *args: Any, **kwargs: Any) -> Any:
     given, results = by_name(operator, args, kwargs), zeros_for_results(operator, args, kwargs)
-    if given["dropout_p"]:
-        results[seed_at].copy_(torch.randint(2**62, ()))
-    results[0].copy_(_Attention.of(given, results[seed_at]).output())
+    if given["dropout_p"]:  # backward gets this in place of a seed, and draws the same numbers
+        results = (*results[:seed_at], torch.get_rng_state(), *results[seed_at + 1 :])
+    results[0].copy_(_Attention.of(given).output())
     return results
 
 
 def _backward(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     given, results = by_name(operator, args, kwargs), zeros_for_results(operator, args, kwargs)
-    attention = _Attention.of(given, given["philox_seed"])
-    gradients = attention.gradients(args[0], for_bias=results[-1] is not None and len(results) > 3)
+    for_bias = len(results) > 3 and results[3] is not None
+    gradients = _Attention.of(given).gradients(args[0], given["philox_seed"], for_bias=for_bias)
     for result, gradient in zip(results, gradients, strict=False):
         if result is not None:  # the heads of one group share their keys and values
             result.copy_(gradient.unflatten(1, (result.shape[1], -1)).sum(2))

@@ -173,6 +173,24 @@ def _cudnn_backward(conv: _Convolution, grad: Tensor) -> Gradients:
     return for_input, conv.new(conv.weight.shape, conv.format), None
 
 
+def _cudnn_workspace(launch: Launch) -> int:
+    """An estimate: room to convert all three tensors to channels_last, for the tensor cores."""
+    is_backward = "grad_output" in launch.given
+    output = launch.grad_output if is_backward else launch.shapes()
+    conv = _Convolution.of(launch, output.shape)
+    if not conv.uses_cudnn or conv.is_depthwise or conv.is_pointwise:
+        return 0
+    precision = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
+    has_tf32 = launch.chip.capability >= (8, 0) and precision == "tf32"
+    uses_tensor_cores = output.itemsize == 2 or (output.dtype == torch.float32 and has_tf32)
+    if not uses_tensor_cores or conv.format != torch.contiguous_format:
+        return 0
+    return int(launch.input.nbytes + launch.weight.nbytes + output.nbytes)
+
+
+give("convolution.default convolution_backward.default", workspace=_cudnn_workspace)
+
+
 # Torch's own kernels
 
 
@@ -256,10 +274,3 @@ def _slow_transposed_backward(conv: _Convolution, grad: Tensor) -> Gradients:
     if wants_weight or wants_bias:
         one_pass(None)
     return for_input, for_weight, for_bias
-
-
-# cuDNN may copy its operands into another layout.
-give(
-    "convolution convolution_backward",
-    may_take=lambda given, made: sum(tensor.nbytes for tensor in (*given[:2], *made[:1])),
-)

@@ -36,6 +36,7 @@ class Row:
     has_own_layout: bool = False  # its results have other strides or storages than on the CPU
     uses_cublas: bool = False
     may_take: Bound | None = None  # the most that a library takes, where we cannot know how much
+    workspace: Callable[[Launch], int] | None = None  # an estimate, of bytes that it can do without
     # With values, it stands in for a kernel that the CPU does not have.
     on_cpu: Callable[..., Any] | None = None
 
