@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch.nn.parameter import is_lazy
@@ -10,8 +10,10 @@ from torch.nn.parameter import is_lazy
 from stridewise.memory import unions
 from stridewise.memory.audit_report import Aliases, Audit, Slack
 from stridewise.memory.footprint import Footprint
-from stridewise.memory.pieces import Piece, footprints, index_pieces, pieces, self_contact
-from stridewise.memory.placement import NO_REAL_BYTES
+from stridewise.memory.mappings import comparable
+from stridewise.memory.pieces import footprints, index_pieces, pieces, self_contact
+from stridewise.memory.placement import NO_REAL_BYTES, Piece
+from stridewise.memory.roots import Root, Source
 from stridewise.memory.solver import UndecidedError
 from stridewise.memory.walk import Found, walk
 
@@ -22,6 +24,7 @@ class _Subject:
 
     routes: list[Found]
     pieces: list[Piece]
+    costs: list[tuple[Piece, Root]] = field(default_factory=list)  # with the indices, if sparse
 
     @property
     def path(self) -> str:
@@ -45,7 +48,8 @@ def audit(**things: object) -> Audit:
     - `visible_bytes`: the number of bytes that hold the elements of the tensors. Each byte is
       counted once.
     - `retained_bytes`: the number of bytes in all the storages that the tensors keep alive. Each
-      byte is counted once.
+      byte is counted once. If a tensor uses a part of a NumPy array, of a buffer or of a mapped
+      file, the tensor keeps all of that alive.
     - `undecided`: one sentence for each case in which `audit` could not find the answer. It also
       names each object that `audit` did not look into, such as a generator.
 
@@ -82,6 +86,7 @@ def audit(**things: object) -> Audit:
             report.between_processes.append(path)
     report.undecided += (f"{path} was not looked into, and may hold tensors" for path in skipped)
     report.tensors = len(subjects)
+    _place_together(subjects, report)
     _find_aliases(subjects, report)
     _weigh(subjects, report)
     return report
@@ -109,6 +114,28 @@ def _by_object(things: dict[str, object], skipped: list[str]) -> Iterator[list[F
                 Found(f"{first.path}.grad", first.root, tensor.grad, False)
             )
     return iter(by_id.values())
+
+
+def _place_together(subjects: list[_Subject], report: Audit) -> None:
+    """Two of them may be mappings of one file, and each may be a part of a larger buffer."""
+    parts = [
+        (subject, piece)
+        for subject in subjects
+        for piece in (*subject.pieces, *index_pieces(subject.routes[0].array))
+    ]
+    found = comparable([piece for _, piece in parts])
+    for (subject, _), piece, root in zip(parts, found.pieces, found.roots, strict=True):
+        subject.costs.append((piece, root))
+    for left, right, why in found.doubts:
+        first, last = parts[left[0]][0], parts[right[-1]][0]
+        if first is not last:
+            report.undecided.append(f"{first.path} and {last.path}: {why}")
+    for subject in subjects:
+        subject.pieces = [piece for piece, _ in subject.costs[: len(subject.pieces)]]
+        if any(root.source is Source.UNKNOWN for _, root in subject.costs):
+            report.undecided.append(
+                f"{subject.path} borrows its memory from another library, and may keep more alive"
+            )
 
 
 def _find_aliases(subjects: list[_Subject], report: Audit) -> None:
@@ -146,15 +173,15 @@ def _describe(aliased: list[_Subject]) -> Aliases:
 
 
 def _weigh(subjects: list[_Subject], report: Audit) -> None:
-    elements: dict[Footprint, list[Footprint]] = defaultdict(list)  # by storage
+    elements: dict[Footprint, list[Footprint]] = defaultdict(list)  # by the whole buffer
     holders: dict[Footprint, Counter[str]] = defaultdict(Counter)
     for subject in subjects:
-        for piece in (*subject.pieces, *index_pieces(subject.routes[0].array)):
+        for piece, root in subject.costs:
             if piece.placement.caveat == NO_REAL_BYTES:
                 report.on_meta += 1
             else:
-                elements[piece.placement.storage].append(piece.placement.elements)
-                holders[piece.placement.storage][subject.path] += 1
+                elements[root.block].append(piece.placement.elements)
+                holders[root.block][subject.path] += 1
     storages = list(elements)
     for positions in unions.group(storages).groups:  # two storages may be over the same bytes
         blocks = [storages[position] for position in positions]

@@ -14,7 +14,8 @@ from stridewise._text.words import element
 from stridewise._torch.tensors import jagged_parts, sparse_parts, wrapped_tensors
 from stridewise.memory import solver, unions
 from stridewise.memory.footprint import Footprint, Index
-from stridewise.memory.placement import Array, Placement, locate
+from stridewise.memory.mappings import comparable
+from stridewise.memory.placement import Array, Piece, locate
 from stridewise.memory.solver import UndecidedError
 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
@@ -25,14 +26,6 @@ _INDEX_METHODS = {
     torch.sparse_bsc: ("ccol_indices", "row_indices"),
     torch.jagged: ("offsets", "lengths"),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Piece:
-    array: Array
-    placement: Placement
-    suffix: str = ""  # how to reach it from the whole, such as ".values()"
-    prefix: Index = ()  # its position, if it is one component of a nested tensor
 
 
 def is_array(thing: object) -> bool:
@@ -133,9 +126,12 @@ class Contact:
 
 
 def touching(of_a: list[Piece], of_b: list[Piece]) -> tuple[Piece, Piece] | None:
-    for a, b in _candidates(of_a, of_b):
+    both, count = comparable(of_a + of_b), len(of_a)
+    for a, b in _candidates(both.pieces[:count], both.pieces[count:]):
         if solver.intersects(a.placement.elements, b.placement.elements):
             return a, b
+    if why := both.doubt_between(count):
+        raise UndecidedError(why)
     return None
 
 
@@ -163,7 +159,10 @@ def _candidates(of_a: list[Piece], of_b: list[Piece]) -> Iterator[tuple[Piece, P
 def self_contact(of: list[Piece]) -> bool:
     if any(solver.self_collision(footprint) for footprint in footprints(of)):
         return True
-    if len(of) < 2:
+    together = comparable(of)
+    if together.doubts:
+        raise UndecidedError(together.doubts[0].why)
+    if len(of := together.pieces) < 2:
         return False
     found = unions.group(footprints(of))
     if any(len(positions) > 1 for positions in found.groups):

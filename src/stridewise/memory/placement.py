@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from stridewise._torch.tensors import borrowed_address, is_copy_on_write, mkldnn_block
-from stridewise.memory.footprint import Footprint
+from stridewise.memory.footprint import Footprint, Index
 from stridewise.memory.solver import UndecidedError
 
 Array: TypeAlias = torch.Tensor | np.ndarray[Any, Any]
@@ -29,6 +29,14 @@ class Placement:
     storage_id: int
     device: str
     caveat: str = ""  # why the addresses do not mean what they usually do
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    array: Array
+    placement: Placement
+    suffix: str = ""  # how to reach it from the whole, such as ".values()"
+    prefix: Index = ()  # its position, if it is one component of a nested tensor
 
 
 def is_hollow(storage: torch.UntypedStorage) -> bool:
@@ -114,7 +122,11 @@ def _locate_array(array: np.ndarray[Any, Any]) -> Placement:
         lender = _locate_tensor(owner.base)
         if lender.storage.start <= elements.start and elements.end <= lender.storage.end:
             return replace(lender, elements=elements)
-    first = owner.__array_interface__["data"][0]
-    whole = Footprint("cpu", first, owner.shape, owner.strides, owner.itemsize)
-    start, end = (first, first) if whole.is_empty else (whole.start, whole.end)
+    start, end = span_of(owner)
     return Placement(elements, Footprint.block("cpu", start, end - start), id(owner), "cpu")
+
+
+def span_of(array: np.ndarray[Any, Any]) -> tuple[int, int]:
+    first = array.__array_interface__["data"][0]
+    whole = Footprint("cpu", first, array.shape, array.strides, array.itemsize)
+    return (first, first) if whole.is_empty else (whole.start, whole.end)

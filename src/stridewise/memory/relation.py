@@ -8,6 +8,7 @@ import torch
 from stridewise._torch.tensors import share_version_counter
 from stridewise.memory import unions
 from stridewise.memory.footprint import Index
+from stridewise.memory.mappings import comparable
 from stridewise.memory.pieces import (
     Contact,
     contact,
@@ -102,11 +103,12 @@ def relate(a: Array, b: Array) -> Relation:
     same_storage, touch, overlap, reason = a is b, None, Overlap.none, ""
     try:
         of_a, of_b = pieces(a, "a"), pieces(b, "b")
+        placed = comparable(of_a + of_b).pieces
         storages_a, storages_b = ({it.placement.storage_id for it in of} for of in (of_a, of_b))
         same_storage |= bool(storages_a & storages_b)
-        reason = next(filter(None, (piece.placement.caveat for piece in of_a + of_b)), "")
+        reason = next(filter(None, (piece.placement.caveat for piece in placed)), "")
         if touch := contact(of_a, of_b):
-            exact = unions.same_bytes(footprints(of_a), footprints(of_b))
+            exact = unions.same_bytes(footprints(placed[: len(of_a)]), footprints(placed[len(of_a) :]))
             overlap = Overlap.exact if exact else Overlap.partial
     except UndecidedError as error:
         overlap, reason = Overlap.unknown, str(error)
@@ -119,7 +121,8 @@ def relate(a: Array, b: Array) -> Relation:
 def shares_memory(a: Array, b: Array) -> bool:
     """Return True if some byte belongs to both `a` and `b`, so that a write to `a` can change `b`.
 
-    If the function cannot find the answer, it raises `UndecidedError`. It never guesses.
+    Two tensors also share memory if both map the same bytes of a file, and both mappings are
+    shared. If the function cannot find the answer, it raises `UndecidedError`. It never guesses.
 
     >>> x = torch.zeros(2, 3)
     >>> sw.shares_memory(x, x.T), sw.shares_memory(x[0], x[1])
