@@ -184,3 +184,17 @@ def test_asking_for_a_lender_leaves_its_count_of_references():
     before = sys.getrefcount(whole)
     assert lender_of(storage) is whole and lender_of(storage[:4]) is storage
     assert sys.getrefcount(whole) == before
+
+
+@on_linux
+def test_show_and_writes_see_the_other_mapping(path):
+    a, b = by_torch(path), by_torch(path)
+    assert "one memory" in repr(sw.show(a=a, b=b))
+    with sw.writes(a=a) as found:
+        b.add_(1)
+    assert [write.target for write in found] == ["a"]
+
+
+def test_simulated_pinned_memory_is_no_borrowed_buffer():
+    with sw.simulate_cuda():
+        assert sw.audit(pinned=torch.zeros(3).pin_memory()).retained_bytes == 12

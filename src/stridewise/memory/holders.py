@@ -26,22 +26,33 @@ _MOST_NAMED = 3
 
 def holders(uses_it: Callable[[Array], bool]) -> list[str]:
     """Paths from the variables of the running function and its module, and graphs they hold."""
-    held = _held_by([variables_of(calling_frame())])
+    held = _held_by([variables_of(calling_frame())], set())
     return list(islice(_once(path for path, array in held if uses_it(array)), _MOST_NAMED))
 
 
 def holders_of_storages(wanted: set[int]) -> dict[int, str]:
     """One path for each `id` of a storage, from the variables of the running functions."""
-    frames = (it for it in running_frames() if author_of(it) in (Author.USER, Author.CHECK))
-    scopes = [variables_of(it) for it in frames]
     paths: dict[int, str] = {}
-    for path, array in _held_by(scopes):
+    for path, array in _held_by_running_functions():
         with suppress(UndecidedError):
             for key in wanted.intersection(it.placement.storage_id for it in pieces(array, "")):
                 paths.setdefault(key, re.sub(r"\.\d+\b", "[i]", path))
         if len(paths) == len(wanted):
             break
     return paths
+
+
+def _held_by_running_functions() -> Iterator[tuple[str, Array]]:
+    """The user's variables come first. A package, such as a trainer, may run the loop itself."""
+    authors = [(frame, author_of(frame)) for frame in running_frames()]
+    users = (frame for frame, author in authors if author in (Author.USER, Author.CHECK))
+    seen: set[Any] = set()
+    yield from _held_by([variables_of(frame) for frame in users], seen)
+    for frame in (frame for frame, author in reversed(authors) if author is Author.PACKAGE):
+        code, variables = frame.f_code, variables_of(frame)
+        names = (name for name in (*code.co_varnames, *code.co_cellvars) if name in variables)
+        for path, array in _held_by([{name: variables[name] for name in names}], seen):
+            yield f"{path} in {code.co_name}()", array
 
 
 def _once(paths: Iterator[str]) -> Iterator[str]:
@@ -53,7 +64,7 @@ def _once(paths: Iterator[str]) -> Iterator[str]:
             yield path
 
 
-def _held_by(scopes: list[dict[str, object]]) -> Iterator[tuple[str, Array]]:
+def _held_by(scopes: list[dict[str, object]], seen: set[Any]) -> Iterator[tuple[str, Array]]:
     """What variables hold directly comes first. The innermost scope hides the others' names."""
     variables = {name: it for scope in reversed(scopes) for name, it in scope.items()}
     named = {name: it for name, it in variables.items() if name.isidentifier()}
@@ -61,7 +72,6 @@ def _held_by(scopes: list[dict[str, object]]) -> Iterator[tuple[str, Array]]:
         (it.path.removeprefix("."), it.array) for it in walk({"": named}, asks_mappings=False)
     ]
     yield from reachable
-    seen: set[Any] = set()
     for path, array in reachable:
         if isinstance(array, torch.Tensor):
             for node, saved in saved_arrays(array, seen):

@@ -20,8 +20,8 @@ from stridewise.memory.roots import Root, Source, root_of
 MAPS = Path("/proc/self/maps")
 _TWICE = "a file that is mapped more than once"
 _PRIVATE = (
-    "one maps a file as shared, and the other maps the same bytes as private. A write to the shared "
-    "mapping may show in the private mapping, but only until the private page is first written"
+    "one maps a file as shared, and the other maps the same bytes as private. A write to the "
+    "shared mapping may show in the private one, but only until the private page is first written"
 )
 _NOT_TOLD = (
     "they may be two mappings of one file, and this operating system does not say what is mapped"
@@ -79,9 +79,7 @@ def comparable(pieces: list[Piece]) -> Comparable:
     return found
 
 
-def _without_a_table(
-    pieces: list[Piece], roots: dict[int, Root]
-) -> Iterator[Doubt]:
+def _without_a_table(pieces: list[Piece], roots: dict[int, Root]) -> Iterator[Doubt]:
     by_block = defaultdict(list)
     for position, root in roots.items():
         if not pieces[position].placement.elements.is_empty:

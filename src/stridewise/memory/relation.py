@@ -108,7 +108,9 @@ def relate(a: Array, b: Array) -> Relation:
         same_storage |= bool(storages_a & storages_b)
         reason = next(filter(None, (piece.placement.caveat for piece in placed)), "")
         if touch := contact(of_a, of_b):
-            exact = unions.same_bytes(footprints(placed[: len(of_a)]), footprints(placed[len(of_a) :]))
+            exact = unions.same_bytes(
+                footprints(placed[: len(of_a)]), footprints(placed[len(of_a) :])
+            )
             overlap = Overlap.exact if exact else Overlap.partial
     except UndecidedError as error:
         overlap, reason = Overlap.unknown, str(error)

@@ -1,5 +1,6 @@
 """Which places hold more memory at the end of each step than at the end of the step before."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -9,6 +10,7 @@ Place = TypeVar("Place", bound=Hashable)
 # One rise is not growth: the second step often keeps something that the first did not.
 _FEWEST_RISES = 2
 FEWEST_STEPS = _FEWEST_RISES + 1
+_MOST_HOLDERS = 3
 
 
 @dataclass(slots=True)
@@ -57,6 +59,12 @@ class Growth(Generic[Place]):
             trend.of_bytes.note(nbytes, self.steps)
             trend.of_items.note(items, self.steps)
 
+    def risen(self) -> set[Place]:
+        """The places that hold more than they did, whether or not they go on growing."""
+        return {
+            place for place, trend in self._trends.items() if trend.last_bytes > trend.first_bytes
+        }
+
     def bytes_per_step(self) -> dict[Place, int]:
         """Tensors pile up, or only ever get larger. Batches of many sizes do neither."""
         return {
@@ -68,3 +76,60 @@ class Growth(Generic[Place]):
                 or (it.of_bytes.go_on(self.steps) and not it.has_shrunk)
             )
         }
+
+
+class Holders:
+    """Which variables hold the growth of one place.
+
+    One line can allocate for several variables, and only some of those grow. So the variables are
+    searched more than once. A search is slow, so it is repeated ever more rarely.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[str, tuple[int, int]] = {}
+        self._shrunk: set[str] = set()
+        self._gains: Counter[str] = Counter()
+        self._next_search = 0
+
+    def is_due(self, step: int) -> bool:
+        return step >= self._next_search
+
+    def note(self, held: Mapping[str, tuple[int, int]], step: int) -> dict[str, str]:
+        """`held` gives the bytes and the number of items by path. Returns each path's holder."""
+        patterns = {pattern for path in self._held for pattern in _with_any_key(path)}
+        names, gains = {}, Counter[str]()
+        for path, (nbytes, items) in held.items():
+            names[path] = path
+            if path not in self._held:
+                names[path] = next(filter(patterns.__contains__, _with_any_key(path)), path)
+            old_bytes, old_items = self._held.get(path, (0, 0))
+            if nbytes < old_bytes:
+                self._shrunk.add(path)
+            elif items > old_items or path not in self._shrunk:
+                gains[names[path]] += nbytes - old_bytes
+        for path in self._held.keys() - held.keys():  # an entry that a bounded cache has dropped
+            for pattern in filter(gains.__contains__, _with_any_key(path)):
+                gains[pattern] -= self._held[path][0]
+        is_first = not self._next_search
+        self._held, self._gains = dict(held), +gains or self._gains
+        # If several variables grow, one may be a cache that is about to be full.
+        self._next_search = step + (1 if is_first else step // 4 if len(self._gains) > 1 else step)
+        return names
+
+    def shares_of(self, nbytes: int) -> Counter[str]:
+        """The growth of one step, by holder. The empty name has what no variable was found for."""
+        total, shares = self._gains.total(), Counter[str]()
+        for name, gain in self._gains.most_common(_MOST_HOLDERS):
+            shares[name] = nbytes * gain // total
+        is_all = 0 < len(self._gains) <= _MOST_HOLDERS
+        shares[next(iter(shares)) if is_all else ""] += nbytes - shares.total()
+        return +shares
+
+
+def _with_any_key(path: str) -> list[str]:
+    """A dict that grows has a new key, and so a new path, for each item."""
+    parts = path.split(".")
+    return [
+        ".".join([".".join(parts[:at]) + "[key]", *parts[at + 1 :]])
+        for at in range(len(parts) - 1, 0, -1)
+    ]
