@@ -141,6 +141,12 @@ def kind_of(first: Access, second: Access) -> str:
     return f"host-{hazard}" if second.lane == HOST else hazard
 
 
+DETERMINISTIC_FILL = "fill of empty"  # the name of an operation
+_IS_A_FILL = (
+    "The {} operation is a write because deterministic algorithms are on. torch.empty, resize_ and "
+    "similar functions then launch a kernel that fills the new memory. To switch that kernel off, "
+    "set torch.utils.deterministic.fill_uninitialized_memory = False."
+)
 _MOST_IN_FULL, _MOST_LISTED, _MOST_PAIRS = 3, 10, 10_000
 _OR_THE_WRITE = (
     " But first check that the write is meant for this memory. If it is not, a wait only hides "
@@ -212,7 +218,10 @@ class Race:
 
     def __repr__(self) -> str:
         advice = self.missing
-        if self.owner is None and self.kind in ("RAW", "WAR", "WAW"):
+        sides = {"1st": self.first, "2nd": self.second}
+        if fills := [order for order in sides if sides[order].operation == DETERMINISTIC_FILL]:
+            advice += f" {_IS_A_FILL.format(fills[0])}"
+        elif self.owner is None and self.kind in ("RAW", "WAR", "WAW"):
             advice += _OR_THE_WRITE
         advice = fill(advice, 88, initial_indent="  ", subsequent_indent="  ")
         return plain(f"Race ({self.kind}): {self.what_happens}.\n{table(self.sides())}\n{advice}")
