@@ -1,17 +1,29 @@
 """Where the host waits for the device."""
 
+from contextlib import suppress
+
+import driver
 import pytest
 import torch
-from waiting import DOES_NOT_WAIT, WAITS, variables
+import waiting
+import waiting_samples
 
 import stridewise as sw
 from stridewise.testing import assert_no_syncs
 
-CASES = [(it, True) for it, _ in WAITS] + [(it, False) for it, _ in DOES_NOT_WAIT]
+CONFIRMED = dict.fromkeys(waiting.WAITS, True) | dict.fromkeys(waiting.DOES_NOT_WAIT, False)
+CASES = CONFIRMED | dict.fromkeys(waiting.WAITS_BY_THE_SOURCE, True)
+CASES |= dict.fromkeys(waiting.DOES_NOT_WAIT_BY_THE_SOURCE, False)
+NEED_VALUES = ("unique(dim", "lstsq", "SGD, x, fused", "Adagrad, x, fused")
+UNSEEN_BY_DEBUG_MODE = {
+    "x.unique(dim=0)",
+    "x.new_zeros(3000).mode()",
+    'x.T.to("cpu", torch.half, non_blocking=True)',
+}
 
 
 def raises_in_debug_mode(statement):
-    names = variables()
+    names = waiting.variables()
     torch.cuda.set_sync_debug_mode("error")
     try:
         exec(statement, names)
@@ -23,19 +35,56 @@ def raises_in_debug_mode(statement):
     return False
 
 
-@pytest.mark.parametrize(("statement", "waits"), CASES)
-def test_the_host_waits_where_torchs_source_says(statement, waits):
-    with sw.simulate_cuda() as gpu:
-        names = variables()
-        before = len(gpu.syncs)
-        exec(statement, names)
-        assert (len(gpu.syncs) > before) == waits, gpu.syncs
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("values", [True, False])
+def test_the_host_waits_where_torch_does(values):
+    got = {}
+    with sw.simulate_cuda(values=values) as gpu:
+        for statement in CASES:
+            names = waiting.variables()
+            before = sum(sync.count for sync in gpu.syncs)
+            try:
+                exec(statement, names)
+            except NotImplementedError:
+                assert not values and any(name in statement for name in NEED_VALUES), statement
+            else:
+                got[statement] = sum(sync.count for sync in gpu.syncs) > before
+    assert [statement for statement, waits in got.items() if waits != CASES[statement]] == []
     assert not gpu.races
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no real GPU here")
+@pytest.mark.skipif(not "2.13" <= torch.__version__ < "2.15", reason="recorded on 2.13 and 2.14")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("values", [True, False])
+def test_torchs_samples_wait_as_on_the_null_gpu(values):
+    """With no values, an operator that never waits takes the same path, and a slower one."""
+    recorded = waiting_samples.recorded()
+    lines = [line for line, letters in recorded.items() if values or "W" in letters]
+    with sw.simulate_cuda(values=values) as gpu:
+        got = {line: waiting_samples.in_simulator(line, gpu) for line in lines}
+    assert len(lines) > 50
+    assert [line for line in lines if not waiting_samples.agree(recorded[line], got[line])] == []
+
+
+@pytest.mark.skipif(not driver.IS_NULL_GPU, reason="this is not the null GPU")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("statement", "waits"), CONFIRMED.items())
+def test_on_the_null_gpu(statement, waits):
+    names = waiting.variables()
+    # After a wait, torch may reject what it has read, because no kernel has written it.
+    with suppress(*[Exception] * waits), driver.logged() as calls:
+        exec(statement, names)
+    assert driver.blocks(calls) == waits
+
+
+@pytest.mark.skipif(
+    not torch.cuda.is_available() or driver.IS_NULL_GPU, reason="there is no real GPU here"
+)
 def test_on_a_real_gpu():
-    assert [it for it, waits in CASES if raises_in_debug_mode(it) != waits] == []
+    """The debug mode misses a wait inside Thrust, and the driver's own wait for pageable memory."""
+    raising = {statement for statement in CASES if raises_in_debug_mode(statement)}
+    assert [statement for statement in raising if not CASES[statement]] == []
+    assert {statement for statement in CASES if CASES[statement]} - raising <= UNSEEN_BY_DEBUG_MODE
 
 
 def test_a_copy_into_pinned_memory_with_gaps_waits():
@@ -88,3 +137,13 @@ def test_a_tensor_is_still_pinned_in_the_next_block():
             torch.cuda.synchronize()
             assert cached.cuda(non_blocking=True).tolist() == [value, value]
         assert cached.tolist() == [value, value]
+
+
+def test_which_downloads_into_pinned_memory_are_direct():
+    with sw.simulate_cuda() as gpu:
+        x = torch.ones(2, 2, device="cuda")
+        torch.empty(2, 2).pin_memory().copy_(x[0], non_blocking=True)
+        torch.empty(2, 2).pin_memory().T.copy_(x.T, non_blocking=True)
+        assert not gpu.syncs
+        torch.empty(2, 2).half().pin_memory().T.copy_(x.T, non_blocking=True)
+        assert gpu.syncs

@@ -50,7 +50,13 @@ void null_gpu_set_busy(bool busy) { is_busy = busy; }
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* out, unsigned flags) {
   has_context = true;
   new_handle(out);
-  return logged(flags & cudaStreamNonBlocking ? "new non-blocking stream" : "new stream", *out);
+  *reinterpret_cast<unsigned*>(*out) = flags;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* out) {
+  *out = stream ? *reinterpret_cast<unsigned*>(stream) : cudaStreamDefault;
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* out, unsigned flags, int) {
@@ -60,6 +66,8 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* out, unsigned flags, int)
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* out, unsigned) {
   return static_cast<cudaError_t>(new_handle(out));
 }
+
+cudaError_t cudaEventCreate(cudaEvent_t* out) { return cudaEventCreateWithFlags(out, 0); }
 
 cudaError_t cudaDeviceSynchronize() { return logged(__func__); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return logged(__func__, stream); }
@@ -130,5 +138,19 @@ cudaError_t cudaLaunchKernel(const void*, dim3, dim3, void**, size_t, cudaStream
 
 cudaError_t __cudaLaunchKernel(void*, dim3, dim3, void**, size_t, cudaStream_t stream) {
   return logged("kernel", stream);
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void*, void**) {
+  return logged("kernel", launch->stream);
+}
+
+// The null GPU does not copy these bytes. It only logs whether the host would wait for them.
+cudaError_t cudaMemcpy2DAsync(void* to, size_t, const void*, size_t, size_t, size_t,
+                              cudaMemcpyKind kind, cudaStream_t stream) {
+  return cudaMemcpyAsync(to, to, 0, kind, stream);
+}
+
+cudaError_t cudaMemcpyToSymbol(const void*, const void*, size_t, size_t, cudaMemcpyKind) {
+  return logged("cudaMemcpy");
 }
 }
