@@ -77,6 +77,7 @@ def on_cpu(lines: list[str]) -> Iterator[bool]:
 
 
 def on_null_gpu(lines: list[str]) -> Iterator[str]:
+    os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"  # what no kernel has written is then 0
     for line in lines:
         letters, passes = "", samples.passes(line, "cuda")
         try:
@@ -147,6 +148,8 @@ def compare(names: dict[str, str], real: dict[str, str]) -> tuple[list[str], set
                 else:
                     wrong[names[line], mode] = f"{mode}, {answer} and not {real[line]}: {line}"
         print(f"Refused by name {mode}:", *sorted(refused))
+    if len(right) <= len(lines) / 2:
+        wrong["", ""] = "The simulator ran too few of the samples for a comparison."
     ran = {names[line] for line in lines}
     print(f"{len(lines):,} samples of {len(ran)} operators and modules ran on the null GPU.")
     print("It ran no sample of:", *sorted(set(names.values()) - ran))
@@ -163,7 +166,6 @@ def main() -> int:
     if not driver.IS_NULL_GPU or (options.record and options.only):
         parser.error("run it on the null GPU, and record only the whole comparison")
     warnings.simplefilter("ignore")
-    os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"  # what no kernel has written is then 0
     with samples.deterministic():  # both import much, which each child would import again
         import_compiler()
     names, real = observe(options.samples, options.only)

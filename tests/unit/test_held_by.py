@@ -76,3 +76,18 @@ def evaluate(model, found):
     with sw.profile() as found:
         package["evaluate"](torch.zeros(1), found)
     assert growth(found) == {"outputs[i] in evaluate()": 1}
+
+
+def test_a_growing_tensor_on_a_gpu_whose_block_once_shrinks():
+    with sw.simulate_cuda(values=False), sw.profile() as found:
+        blocks = []
+        for mib in (11.1, 11.3, 11.4, 11.6, 13.0, 13.1, 15.0):
+            joined = None
+            if mib == 13.1:  # so that the next block is cut from a large one, to the exact size
+                torch.cuda.empty_cache()
+                torch.empty(64 * 1024 * KIB, device="cuda")
+            joined = torch.empty(int(mib * 1024) * KIB, device="cuda")  # noqa: F841
+            blocks.append(torch.cuda.memory_allocated())
+            found.step()
+    assert blocks != sorted(blocks)
+    assert list(growth(found)) == ["joined"]

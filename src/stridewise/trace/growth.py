@@ -39,6 +39,7 @@ class _Trend:
     last_bytes: int
     of_bytes: _Rises
     of_items: _Rises
+    last_requested: int = 0
     has_shrunk: bool = False
 
 
@@ -47,16 +48,24 @@ class Growth(Generic[Place]):
     steps: int = 0
     _trends: dict[Place, _Trend] = field(default_factory=dict)
 
-    def end_step(self, alive: Mapping[Place, tuple[int, int]]) -> None:
-        """`alive` gives the bytes and the number of items of every place that was ever used."""
+    def end_step(
+        self, alive: Mapping[Place, tuple[int, int]], padding: Mapping[Place, int] | None = None
+    ) -> None:
+        """`alive` gives the bytes and the number of items of every place that was ever used.
+
+        `padding` is the part of those bytes that nothing asked for. A GPU's allocator may give a
+        tensor a larger block than it gives to the larger tensor of the next step.
+        """
         self.steps += 1
         for place, (nbytes, items) in alive.items():
+            requested = nbytes - (padding.get(place, 0) if padding else 0)
             if (trend := self._trends.get(place)) is None:
                 start, count = (nbytes, items) if self.steps == 1 else (0, 0)
-                trend = self._trends[place] = _Trend(start, start, _Rises(start), _Rises(count))
-            trend.has_shrunk |= nbytes < trend.last_bytes
-            trend.last_bytes = nbytes
-            trend.of_bytes.note(nbytes, self.steps)
+                of_bytes = _Rises(min(start, requested))
+                trend = self._trends[place] = _Trend(start, start, of_bytes, _Rises(count))
+            trend.has_shrunk |= requested < trend.last_requested
+            trend.last_bytes, trend.last_requested = nbytes, requested
+            trend.of_bytes.note(requested, self.steps)
             trend.of_items.note(items, self.steps)
 
     def risen(self) -> set[Place]:
