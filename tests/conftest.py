@@ -8,11 +8,14 @@ from hypothesis import HealthCheck, settings
 
 from stridewise.cli import main
 from stridewise.course.catalogue import load_course
+from stridewise.trace.settings import ALL_VARIABLES
 
 # As in the grader's worker. The suite's processes would only fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Commands run as they do for a learner, with cached bytecode, where a stale .pyc would show.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+for name in ALL_VARIABLES:
+    os.environ.pop(name, None)
 
 settings.register_profile(
     "seeded",

@@ -210,3 +210,14 @@ def test_the_table_refuses_an_unknown_operator_and_a_second_answer():
         give("renamed_operator", is_cheap=True)
     with pytest.raises(ValueError, match="already has kernel"):
         give("sort.stable", kernel=print)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adagrad, torch.optim.AdamW])
+def test_a_fused_optimizer_with_no_values_allocates_only_its_state(kind):
+    with sw.simulate_cuda(values=False):
+        weight = nn.Parameter(torch.empty(MIB // 4, device="cuda"))
+        weight.grad = torch.empty_like(weight)
+        optimizer = kind([weight], lr=torch.tensor(0.1, device="cuda"), fused=True)
+        optimizer.step()
+        state = [part for part in optimizer.state[weight].values() if part.dim()]
+        assert torch.cuda.max_memory_allocated() // MIB == 2 + len(state)

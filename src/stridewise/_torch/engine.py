@@ -25,6 +25,21 @@ def node_name(node: Any) -> str:
 
 
 @needed_by(SIMULATOR)
+def input_shapes(node: Any) -> list[tuple[int, ...] | None]:
+    """Of the forward operator's inputs. None for an input that needs no gradient."""
+    return [
+        None if earlier is None else tuple(earlier._input_metadata[position].shape)
+        for earlier, position in node.next_functions
+    ]
+
+
+@needed_by(SIMULATOR)
+def saved_dim(node: Any) -> int:
+    """Torch gives a negative dimension as an unsigned number."""
+    return int((node._saved_dim + 2**63) % 2**64 - 2**63)
+
+
+@needed_by(SIMULATOR)
 def running_node() -> Any:
     return torch._C._current_autograd_node()
 

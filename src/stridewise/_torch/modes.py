@@ -53,6 +53,11 @@ class modes_off:
         self._functions.__exit__(*error)
 
 
+def cross_entropy() -> Any:
+    """What `F.cross_entropy` calls."""
+    return _guard("_nn.cross_entropy_loss")
+
+
 def parse_to() -> Any:
     """The function that reads the arguments of `Tensor.to`."""
     return _guard("_nn._parse_to")

@@ -13,6 +13,7 @@ import torch
 
 from stridewise._text.frames import SourceLine, own_line
 from stridewise._text.words import element
+from stridewise._torch.modes import operators_named
 from stridewise.checks.results import fail
 from stridewise.memory import solver
 from stridewise.memory.placement import locate
@@ -21,7 +22,7 @@ from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher, tenso
 __all__ = ["assert_no_overlapping_write"]
 
 # These store one value everywhere, so it does not matter how often they reach a cell.
-_FILLS = frozenset({"fill_", "zero_"})
+_FILLS = "fill_ zero_"
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,13 @@ def _judge(func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> _Overla
     if torch.Tag.inplace_view in func.tags:
         return None
     name = operator.name
-    elementwise = name == "copy_" or torch.Tag.pointwise in func.tags
+    elementwise = func in operators_named("copy_") or torch.Tag.pointwise in func.tags
     given = (*enumerate(args), *kwargs.items())
     outputs = tensors_in(operator.written_arguments(args, kwargs))
     inputs = tensors_in([value for key, value in given if key not in operator.written])
     for written in outputs:
         cells = locate(written).elements
-        if name not in _FILLS and (pair := solver.self_collision(cells)):
+        if func not in operators_named(_FILLS) and (pair := solver.self_collision(cells)):
             first, second = (element("written", index) for index in sorted(pair))
             sentence = f"{_culprit(name)} writes one cell twice: {first} is also {second}"
             return _OverlappingWrite(sentence, {"written": written}, overlaps_itself=True)

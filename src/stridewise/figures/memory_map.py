@@ -13,8 +13,9 @@ import torch
 from stridewise._text.words import dtype_name, letter, plain, size
 from stridewise.memory import solver
 from stridewise.memory.footprint import Footprint, Index
+from stridewise.memory.mappings import comparable
 from stridewise.memory.pieces import index_pieces, pieces
-from stridewise.memory.placement import OPAQUE, Array, Placement
+from stridewise.memory.placement import OPAQUE, Array, Piece, Placement
 
 MOST_COLUMNS = 12
 MOST_ITEMS = 8
@@ -76,6 +77,9 @@ def survey(named: Mapping[str, object]) -> list[Block]:
                 id(part.array), _Subject(part.array, part.placement, label)
             )
             subject.names.append(plain(name + part.suffix))
+    together = comparable([Piece(each.array, each.placement) for each in subjects.values()])
+    for subject, piece in zip(subjects.values(), together.pieces, strict=True):
+        subject.placement = piece.placement
     return [_block(group) for group in _by_block(list(subjects.values()))] + unknown
 
 

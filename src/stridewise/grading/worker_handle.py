@@ -20,6 +20,7 @@ import psutil
 
 from stridewise.course.catalogue import Course
 from stridewise.grading import confining
+from stridewise.trace.settings import ALL_VARIABLES
 
 END_OF_OUTPUT = b"\0end of this answer's output\0"
 _SECONDS_FOR_LAST_WORDS = 1
@@ -71,6 +72,8 @@ class WorkerProcess:
             confinement = {"temporary": str(self._temporary), "hidden": list(map(str, hidden))}
         # No exercise needs a real GPU, and any optimizer would open a context on it.
         environment["CUDA_VISIBLE_DEVICES"] = "-1"
+        for name in ALL_VARIABLES:  # a verdict must not depend on the settings of a learner's work
+            environment.pop(name, None)
         environment["PYTHONIOENCODING"] = "utf-8:backslashreplace"
         if environment.get("PYTHONBREAKPOINT") != "0":  # no other debugger has a terminal there
             environment.pop("PYTHONBREAKPOINT", None)

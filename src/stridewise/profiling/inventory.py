@@ -31,19 +31,27 @@ class Inventory:
         self.usages: defaultdict[DeviceId, Usage] = defaultdict(Usage)
         self.entries: dict[int, Entry] = {}
         self.computed: Counter[DeviceId] = Counter()  # bytes that were made from other tensors
+        self.padding: Counter[tuple[DeviceId, Site]] = Counter()  # of blocks, beyond their storages
         self._dead: deque[int] = deque()
 
     def catch_up(self) -> None:
         """A storage can die in the middle of anything, so its death is only noted then."""
         while self._dead:
             if entry := self.entries.pop(self._dead.popleft(), None):
-                self.usages[entry.device].remove(entry.item)
+                self._remove(entry)
+
+    def _remove(self, entry: Entry) -> None:
+        self.usages[entry.device].remove(entry.item)
+        if entry.item.born:
+            self.padding[entry.device, entry.item.site] -= entry.item.nbytes - entry.storage_bytes
 
     def enter(self, storage: UntypedStorage, item: Item, device: DeviceId) -> None:
         """Call it after the item is in its `Usage`: a resize holds both blocks for a moment."""
         key, dead = id(storage), self._dead
         if outgrown := self.entries.get(key):
-            self.usages[outgrown.device].remove(outgrown.item)
+            self._remove(outgrown)
+        if item.born:
+            self.padding[device, item.site] += item.nbytes - storage.nbytes()
         reference = weakref.ref(storage, lambda _: dead.append(key))
         self.entries[key] = Entry(reference, item, device, storage.nbytes())
 

@@ -50,9 +50,9 @@ class Listeners(list[Tracker]):
         for tracker in self:
             tracker.before(args)
 
-    def after(self, name: str, args: Args, result: Any) -> None:
+    def after(self, operator: Operator, args: Args, result: Any) -> None:
         for tracker in self:
-            tracker.after(name, args, result)
+            tracker.after(operator, args, result)
         for listener in self.of_operands:
             listener(tensors_in([args, result]))
 
@@ -71,7 +71,7 @@ class Operators(Watcher):
             self.tracker.before(args)
             counters = Counters.before(args, kwargs)
             result = func(*args, **kwargs)
-            self.tracker.after(operator.name, args, result)
+            self.tracker.after(operator, args, result)
             if counters and (used := counters.used_since()):
                 self.tracker.after_kernel(used)
         return result

@@ -14,6 +14,7 @@ from stridewise._torch.process import FROM_DLPACK, has_started_cuda
 from stridewise._torch.replaced import NEXT_BATCH
 from stridewise.memory.walk import walk
 from stridewise.profiling.tracker import Tracker
+from stridewise.profiling.watching import not_an_operator
 
 _FEATURE = "profile()"
 
@@ -23,7 +24,7 @@ def following_other_sources(tracker: Tracker) -> Iterator[None]:
     def adopt(_: Any, tensor: Any) -> None:
         with functions_off():
             tracker.before(())
-            tracker.after("", (), tensor)
+            tracker.after(not_an_operator(), (), tensor)
 
     def adopt_buffer(_: Any, tensor: Any) -> None:
         modules = (frame.f_globals.get("__name__") for frame in frames_from(sys._getframe()))

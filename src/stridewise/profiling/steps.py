@@ -1,12 +1,12 @@
 """Where the steps of a loop end, and what grows from one to the next."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from enum import IntEnum
 
 from stridewise.memory.holders import holders_of_storages
-from stridewise.profiling.inventory import Inventory
+from stridewise.profiling.inventory import Entry, Inventory
 from stridewise.profiling.result import Row, row
-from stridewise.trace.growth import Growth
+from stridewise.trace.growth import Growth, Holders
 from stridewise.trace.ids import DeviceId
 from stridewise.trace.usage import Kind, Site
 
@@ -26,39 +26,55 @@ class Steps:
         self.clock, self.done = Clock.MODEL, (0,) * len(Clock)
         self._inventory, self._finds_growth = inventory, finds_growth
         self._growth: Growth[Place] = Growth()
-        self._explained: dict[Place, tuple[Kind, str]] = {}
+        self._holders: dict[Place, Holders] = {}
+        self._kinds: dict[tuple[Place, str], Kind] = {}  # by holder
 
     def end(self, clock: Clock) -> None:
         if clock < self.clock:
             return
         if clock > self.clock:
-            self.clock, self._growth, self._explained = clock, Growth(), {}
+            self.clock, self._growth, self._holders = clock, Growth(), {}
         self.done = tuple(done + (it == clock) for it, done in enumerate(self.done))
         if self._finds_growth:
             self._inventory.catch_up()
             usages = self._inventory.usages.items()
             self._growth.end_step(
-                {(device, site): n for device, it in usages for site, n in it.by_site.items()}
+                {(device, site): n for device, it in usages for site, n in it.by_site.items()},
+                self._inventory.padding,
             )
-            if new := self._growth.bytes_per_step().keys() - self._explained.keys():
-                self._explain(new)
+            due = self._growth.risen() - self._holders.keys()
+            self._holders.update({place: Holders() for place in due})
+            for place in self._growth.bytes_per_step():
+                if self._holders[place].is_due(self._growth.steps):
+                    due.add(place)
+            if due:
+                self._explain(due)
 
     def _explain(self, places: set[Place]) -> None:
         """Now, because the variables of a function are gone when the profile ends."""
-        oldest: dict[Place, int] = {}
-        entries = dict(self._inventory.entries)
-        for key, entry in sorted(entries.items(), key=lambda it: it[1].item.born):
-            if (place := (entry.device, entry.item.site)) in places:
-                oldest.setdefault(place, key)
-        paths = holders_of_storages(set(oldest.values()))
-        for place, key in oldest.items():
-            item = entries[key].item
-            self._explained[place] = (item.if_kept or item.kind, paths.get(key, ""))
+        entries = {
+            key: entry
+            for key, entry in dict(self._inventory.entries).items()
+            if (entry.device, entry.item.site) in places
+        }
+        paths = holders_of_storages(set(entries))
+        found: dict[Place, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+        for key, entry in entries.items():
+            found[entry.device, entry.item.site][paths.get(key, "")].append(entry)
+        for place, by_path in found.items():
+            held = {
+                path: (sum(entry.storage_bytes for entry in each), len(each))
+                for path, each in by_path.items()
+            }
+            for path, holder in self._holders[place].note(held, self._growth.steps).items():
+                oldest = min(by_path[path], key=lambda entry: entry.item.born).item
+                self._kinds[place, holder] = oldest.if_kept or oldest.kind
 
     def growth(self, main_device: DeviceId) -> list[Row]:
         sizes: Counter[tuple[DeviceId, Site, Kind, str]] = Counter()
         for place, nbytes in self._growth.bytes_per_step().items():
-            sizes[*place, *self._explained.get(place, (Kind.OTHER, ""))] += nbytes
+            for holder, share in self._holders[place].shares_of(nbytes).items():
+                sizes[*place, self._kinds.get((place, holder), Kind.OTHER), holder] += share
         return [
             row(site, n, kind, holder=holder, device=None if on == main_device else on)
             for (on, site, kind, holder), n in sizes.items()

@@ -37,12 +37,11 @@ from stridewise.profiling.result import Findings, Row, findings_of, rows_of
 from stridewise.profiling.roles import Roles
 from stridewise.profiling.steps import Clock, Steps
 from stridewise.profiling.storages import instances_of, storages_of
-from stridewise.profiling.watching import Args, tensors_in
+from stridewise.profiling.watching import Args, Operator, tensors_in
 from stridewise.trace.ids import GPU, META, SIMULATED, DeviceId, in_words
 from stridewise.trace.usage import KEPT_FROM, Item, Kind, Phase, Site
 
 # These take memory that was just made outside the dispatcher, as by torch.tensor or torch.load.
-_ADOPTING = ("lift_fresh", "set_")
 _HIDDEN = "Some tensors do not show their memory ({}), so they are not counted."
 
 
@@ -142,27 +141,28 @@ class Tracker:
                 self._now.phase = Phase.OPTIMIZER if self._steps_running() else Phase.NONE
         self._now.if_kept = KEPT_FROM[self._now.phase]
 
-    def after(self, name: str, args: Args, result: Any) -> None:
+    def after(self, operator: Operator, args: Args, result: Any) -> None:
         with threads.lock:
-            self._add_results(name, args, result)
+            self._add_results(operator, args, result)
 
-    def _add_results(self, name: str, args: Args, result: Any) -> None:
+    def _add_results(self, operator: Operator, args: Args, result: Any) -> None:
         inventory = self.inventory
         inventory.catch_up()
         for tensor in tensors_in(result):
             if (storages := storages_of(tensor)) is None:
-                self._hidden.add(type(tensor).__name__ if tensor.layout is torch.strided else name)
+                is_dense = tensor.layout is torch.strided
+                self._hidden.add(type(tensor).__name__ if is_dense else operator.name)
             for storage in storages or ():
                 if self._counts and not self._counts(tensor, storage):
                     continue
                 entry = inventory.entries.get(id(storage))
-                if entry is None and name not in _ADOPTING and _is_among(storage, args):
+                if entry is None and not operator.adopts and _is_among(storage, args):
                     if self._counts_all_older:
                         self._add_existing(tensor, Kind.OTHER)
                 elif entry is None or entry.storage_bytes != storage.nbytes():
                     device = device_of(tensor, storage)
                     self.allocated(storage, device, size_on(device, storage))
-                    if args and isinstance(args[0], Tensor) and not name.endswith("_like"):
+                    if args and isinstance(args[0], Tensor) and not operator.is_like:
                         inventory.computed[device] += storage.nbytes()
 
     def after_kernel(self, used: KernelMemory) -> None:

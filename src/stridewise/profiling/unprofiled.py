@@ -25,7 +25,7 @@ from stridewise.profiling.listeners import Operators
 from stridewise.profiling.outside_operators import following_other_sources
 from stridewise.profiling.storages import storages_of
 from stridewise.profiling.tracker import Tracker
-from stridewise.profiling.watching import Args, tensors_in
+from stridewise.profiling.watching import Args, Operator, not_an_operator, tensors_in
 from stridewise.trace.ids import DeviceId
 
 # Each call of a mode leaves a string in Python's cache of methods, which would count as the user's.
@@ -72,7 +72,7 @@ class UnprofiledCalls(TorchFunctionMode):
         if _any_is_unprofiled(result := func(*args, **kwargs)):
             self.lines.add(own_line())
             with functions_off():
-                self.tracker.after("", (), result)
+                self.tracker.after(not_an_operator(), (), result)
         return result
 
 
@@ -88,9 +88,9 @@ class OtherThreads(Tracker):
     def before(self, args: Args) -> None:
         """Phases do not matter here."""
 
-    def after(self, name: str, args: Args, result: Any) -> None:
+    def after(self, operator: Operator, args: Args, result: Any) -> None:
         if threading.get_ident() != self._thread:
-            super().after(name, args, result)
+            super().after(operator, args, result)
 
     def allocated(self, storage: torch.UntypedStorage, device: DeviceId, nbytes: int) -> None:
         if threading.get_ident() != self._thread:

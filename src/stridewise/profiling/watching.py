@@ -31,6 +31,8 @@ class Operator:
     name: str
     written: frozenset[int | str]  # arguments, by position and by name, as the schema says
     is_composite: bool
+    adopts: bool = field(default=False, kw_only=True)  # its result has an argument's memory, as new
+    is_like: bool = field(default=False, kw_only=True)  # a tensor gives it only a shape and a dtype
     # Running statistics, which it updates although its schema does not say so.
     statistics: frozenset[int | str] = field(default=frozenset(), kw_only=True)
 
@@ -47,10 +49,15 @@ class Operator:
         return [value for key, value in given if key in keys]
 
 
+def not_an_operator(name: str = "") -> Operator:
+    """For whatever else makes tensors."""
+    return Operator(name, frozenset(), False)
+
+
 @cache
 def describe(operator: Any) -> Operator:
     if not hasattr(operator, "overloadpacket"):  # a higher-order operator, such as cond
-        return Operator(operator.name(), frozenset(), False)
+        return not_an_operator(operator.name())
     schema = schema_of(operator)
     written = frozenset(
         key
@@ -65,7 +72,16 @@ def describe(operator: Any) -> Operator:
         if updates and argument.name in ("running_mean", "running_var")
     )
     name = schema.name.partition("::")[2]
-    return Operator(name, written, is_composite(operator), statistics=statistics)
+    if operator in operators_named("record_stream"):  # its schema says that it writes
+        written = frozenset()
+    return Operator(
+        name,
+        written,
+        is_composite(operator),
+        adopts=operator in operators_named("lift_fresh set_"),
+        is_like=name.endswith("_like"),
+        statistics=statistics,
+    )
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -64,7 +64,11 @@ def _storage_ids(array: Array) -> set[int]:
 def _may_borrow(array: Array) -> bool:
     """Whether a different storage, or a NumPy array, may have the same memory."""
     storages = storages_of(array) if isinstance(array, Tensor) else None
-    return storages is None or not all(it.resizable() or is_hollow(it) for it in storages)
+    return storages is None or not all(_is_its_own(it) for it in storages)
+
+
+def _is_its_own(storage: UntypedStorage) -> bool:
+    return is_hollow(storage) or (storage.resizable() and not storage.is_shared())
 
 
 class Named:

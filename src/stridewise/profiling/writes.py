@@ -23,7 +23,6 @@ from stridewise.profiling.watching import (
 from stridewise.profiling.write_targets import RESHAPING, RESIZING, Inputs, Named, Saved, Targets
 
 _MOST_SHOWN, _MOST_TARGETS = 8, 3
-_NO_WRITE = frozenset({"record_stream"})
 
 
 @dataclass
@@ -123,7 +122,7 @@ class _Operators(Watcher):
             with threads.lock:
                 hits = [
                     target
-                    for tensor in tensors_in(written if operator.name not in _NO_WRITE else ())
+                    for tensor in tensors_in(written)
                     for targets in self.targets
                     for target in targets.hit_by(tensor, operator.name)
                 ]

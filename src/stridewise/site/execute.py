@@ -13,6 +13,9 @@ _SET_UP = """
 import logging as _logging, os as _os, warnings as _warnings
 _logging.getLogger("torch.fx._symbolic_trace").disabled = True  # notices for torch's developers
 _os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # a page must be the same on every machine
+from stridewise.trace.settings import ALL_VARIABLES as _settings
+for _name in _settings:
+    _os.environ.pop(_name, None)
 _os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"
 _warnings.formatwarning = lambda message, category, *_, **__: (
     f"{category.__name__}: {str(message).partition(' (Triggered internally')[0]}\\n"

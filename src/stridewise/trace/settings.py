@@ -11,6 +11,7 @@ GRAIN = 512
 # Torch reads only the first of these that is set, even if it is empty.
 _VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _NO_CACHE = "PYTORCH_NO_CUDA_MEMORY_CACHING"
+ALL_VARIABLES = (*_VARIABLES, _NO_CACHE)
 # One number of divisions for each power of two, from 1 MiB to 32 GiB.
 INTERVALS = 16
 _NO_DIVISIONS = (0,) * INTERVALS

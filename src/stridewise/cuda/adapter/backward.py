@@ -11,13 +11,16 @@ import torch
 
 from stridewise._torch.accumulating import references_when_unused
 from stridewise._torch.engine import next_node_number, node_name, node_number, running_node
-from stridewise._torch.modes import modes_off
+from stridewise._torch.modes import functions_off, modes_off
 from stridewise.cuda.adapter.calls import Call, Calls
+from stridewise.cuda.adapter.handovers import Handover, Handovers
 from stridewise.cuda.adapter.memory import Memory
-from stridewise.cuda.adapter.table.waits import WAITING_NODES
+from stridewise.cuda.adapter.table.waits import node_waits
 from stridewise.cuda.adapter.transfers import Transfers
 from stridewise.cuda.clocks import Queue
 from stridewise.cuda.machine import Machine
+from stridewise.memory.pieces import is_plain
+from stridewise.profiling.watching import tensors_in
 from stridewise.trace.ids import CPU, GPU
 
 Node = Any
@@ -25,6 +28,7 @@ Gradients = tuple[torch.Tensor | None, ...]
 
 # Keys in a node's metadata.
 _STREAM = "simulated stream"
+_NOTED_AT = "first seen by the simulator at this node number"
 _IS_ON_DEVICE = "simulated device of input"
 
 
@@ -82,9 +86,28 @@ class CurrentStream:
 
     def of_accumulator(self, node: Node, first_consumer: Node) -> Queue:
         """It was made along with its first consumer, and keeps that stream while it lives."""
+        if node_number(first_consumer) < node.metadata.pop(_NOTED_AT, 0):
+            del node.metadata[_STREAM]  # no call showed it to us: a custom Function made it
         return self.machine.queue(
             node.metadata.setdefault(_STREAM, self.of_node(first_consumer).lane)
         )
+
+    def note_leaves(self, args: tuple[Any, ...]) -> list[Node]:
+        """An accumulator's first consumer may be in a graph that never has a backward pass.
+
+        Keep the result until the call has made its own nodes.
+        """
+        if len(self._queues) == 1 or self.calls.tags_nodes or not torch.is_grad_enabled():
+            return []
+        nodes = []
+        for leaf in tensors_in(args):
+            if is_plain(leaf) and leaf.requires_grad and leaf.is_leaf and not leaf.is_inference():
+                if _STREAM not in (metadata := _accumulator(leaf).metadata):
+                    # This stays only on a node that lives on, from before any stream was selected.
+                    metadata.update({_STREAM: self._queues[0].lane, _NOTED_AT: next_node_number()})
+                nodes.append(_accumulator(leaf))
+                nodes[-1].metadata.setdefault(_STREAM, self.machine.current.lane)
+        return nodes
 
     def note_crossings(self, operands: Iterable[torch.Tensor]) -> None:
         """To autograd both sides are the CPU, so it would leave a gradient on the wrong one."""
@@ -122,8 +145,8 @@ class _Pass:
         self._queues = self._assign_streams(roots)
         self._running: Node = None
         self._is_finished = False
-        self._fed: set[tuple[Node, int]] = set()
-        self._sums: list[tuple[object, Queue]] = []  # gradients about to be added to earlier ones
+        self._handovers = Handovers(self._machine)
+        self._used = dict.fromkeys(self._queues[root] for root in roots)
         for node in self._queues:
             hooks.callback(node.register_prehook(self._before_node).remove)
             hooks.callback(node.register_hook(partial(self._after_node, node)).remove)
@@ -158,8 +181,9 @@ class _Pass:
         """The calling stream waits for the others. The engine's final callbacks come after that."""
         self._current.switch(self._caller)
         if not self._is_finished:
-            self._is_finished, self._sums = True, []
-            for queue in dict.fromkeys(self._queues.values()):
+            self._is_finished = True
+            self._handovers.finish()
+            for queue in self._used | self._handovers.targets:
                 if queue is not self._caller:
                     self._wait(self._caller, queue)
 
@@ -168,22 +192,23 @@ class _Pass:
         node = running_node()
         if node is not self._running:
             if node in self._queues:
-                self._running, self._sums = node, []
+                self._running, self._used[self._queues[node]] = node, None
+                self._handovers.before_node(node)
                 self._current.switch(self._queues[node])
             elif self._running is not None and not self._is_finished and not _is_root(node):
                 self.finish()
-        for position, (buffer, queue) in enumerate(self._sums):
-            if any(self._memory.find(argument) is buffer for argument in args[1:]):
-                del self._sums[position]
-                self._current.switch(queue)  # a sum runs on the stream that consumes it
-                return True
-        return False
+        queue = self._handovers.before_operator(
+            lambda buffer: any(self._memory.find(argument) is buffer for argument in args[1:])
+        )
+        if queue is not None:
+            self._current.switch(queue)
+        return queue is not None
 
     def _before_node(self, gradients: Gradients) -> None:
         self.follow_engine(())
         with self._machine.lock, modes_off():
             is_on_device = any(map(self._memory.on_device, gradients))
-            if is_on_device and node_name(self._running) in WAITING_NODES:
+            if is_on_device and node_waits(self._running):
                 self._current.transfers.finish_stream(node_name(self._running))
         # A formula may make zeros from nothing.
         self._current.calls.current = Call(usual=GPU if is_on_device else CPU)
@@ -198,13 +223,8 @@ class _Pass:
                 buffer = self._memory.find(gradient)
             if consumer is None or buffer is None or not buffer.on_device:
                 continue
-            queue = self._queues[consumer]
-            if queue is not self._queues[node]:
-                self._wait(queue, self._queues[node])
-                buffer.allocation.record_stream(queue)
-            if (consumer, slot) in self._fed:
-                self._sums.append((buffer, queue))
-            self._fed.add((consumer, slot))
+            source, target = self._queues[node], self._queues[consumer]
+            self._handovers.add(Handover(buffer, source, target, consumer, slot))
         return moved
 
     def _on_its_side(
@@ -216,6 +236,11 @@ class _Pass:
         if edge[0].metadata.get((_IS_ON_DEVICE, edge[1]), is_on_device) == is_on_device:
             return gradient
         return self._current.transfers.move(gradient, "backward")
+
+
+def _accumulator(leaf: torch.Tensor) -> Node:
+    with functions_off():
+        return torch.autograd.graph.get_gradient_edge(leaf).node
 
 
 def _is_root(node: Node) -> bool:

@@ -29,7 +29,7 @@ class Calls(threading.local):
     def __init__(self) -> None:
         self.current = Call()
         self.before_each_operator: Follower | None = None
-        self.is_watched = False  # whether the simulation's modes are on in this thread
+        self.is_watched = False  # whether this thread takes part in the simulation
         self.tags_nodes = False
 
     @contextmanager

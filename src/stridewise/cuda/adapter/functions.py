@@ -26,6 +26,8 @@ from stridewise.cuda.adapter.devices import (
     real_memory_among,
     tensor_types,
 )
+from stridewise.cuda.adapter.filling import is_filling
+from stridewise.cuda.adapter.hidden_waits import HiddenWaits
 from stridewise.cuda.adapter.hollow import has_no_values
 from stridewise.cuda.adapter.memory import Memory
 from stridewise.cuda.adapter.older_threads import uses_the_gpu
@@ -85,6 +87,7 @@ class Functions(TorchFunctionMode):
             getattr(Tensor, "const_data_ptr", Tensor.data_ptr): self._address,  # 2.11 lacks it
             Tensor.record_stream: self._record_stream,
             Tensor.share_memory_: lambda func, it: it if memory.on_device(it) else func(it),
+            **HiddenWaits(machine, memory, transfers, self).handlers(),
             **Variants(machine, memory, autocast, self).handlers(),
         }
 
@@ -136,6 +139,7 @@ class Functions(TorchFunctionMode):
     ) -> Any:
         calls, told = self._calls, self._take_device(func, kwargs)
         pins = kwargs.pop("pin_memory", False)
+        _accumulators = self._current.note_leaves(args)
         first_node = next_node_number() if calls.tags_nodes else 0
         outer, calls.current = calls.current, (call := Call(told, args, CPU, reads_on_cpu_only))
         try:
@@ -158,7 +162,7 @@ class Functions(TorchFunctionMode):
             if told == GPU:
                 raise RuntimeError("Only dense CPU tensors can be pinned")
             with self._machine.lock, modes_off():
-                self._memory.pin(result, keep_values="empty" not in func.__name__)
+                self._memory.pin(result, keep_values="empty" not in func.__name__ or is_filling())
         return result
 
     def _take_device(self, func: Any, kwargs: dict[str, Any]) -> DeviceId | None:

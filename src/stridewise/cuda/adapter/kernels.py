@@ -9,6 +9,7 @@ from stridewise._torch.accumulating import may_add_in_place
 from stridewise._torch.modes import functions_off, operator_named, operators_named
 from stridewise.cuda.adapter.calls import Calls
 from stridewise.cuda.adapter.effects import SMALL, Rerun, Write, repeatable
+from stridewise.cuda.adapter.filling import fill_new, holds_the_fill, is_filling
 from stridewise.cuda.adapter.memory import Memory, View, blank, is_blank, whole
 from stridewise.cuda.adapter.operands import Changed, Operands
 from stridewise.cuda.adapter.operators import Traits, result_bytes, traits_of
@@ -29,6 +30,7 @@ _ONE_PROCESS = "Run the script on one GPU, with no process group."
 ITEM = operator_named("_local_scalar_dense")
 _ADD, _ADD_IN_PLACE = operator_named("add.Tensor"), operator_named("add_.Tensor")
 _COPY, _FILL = operators_named("copy_"), operators_named("fill_")
+_COPY_EACH = operator_named("_foreach_copy_")
 
 
 class Kernels(Watcher):
@@ -65,17 +67,25 @@ class Kernels(Watcher):
                 except NotSimulatedError:
                     self._machine.on_guess(Guess.REFUSED)
                     raise
-                self.listeners.after(traits.name, args, result)
+                self.listeners.after(traits, args, result)
                 if self._memory.card:
                     self.workspaces.after(func, traits.row, args, kwargs, result)
                 return result
 
     def _run(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
+        if traits.row.resizes and is_filling() and self._memory.on_device(args[0]):
+            old_bytes = args[0].untyped_storage().nbytes()
+            result = self._metadata(func, args, kwargs, traits)
+            fill_new(self._machine, self._memory, result, old_bytes)
+            return result
         if traits.is_metadata:
             return self._metadata(func, args, kwargs, traits)
         self._machine.run_effects()
         if traits.is_factory:
-            return self._factory(func, args, kwargs, traits)
+            result = self._factory(func, args, kwargs, traits)
+            if traits.row.is_uninitialised and is_filling():
+                fill_new(self._machine, self._memory, result, None)
+            return result
         return self._compute(func, args, kwargs, traits)
 
     def _metadata(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
@@ -139,7 +149,10 @@ class Kernels(Watcher):
         """For an operator that has really run, whose results are the CPU's."""
         if traits.row.kernel is None:
             return ()
-        return self._plan(func, args, kwargs, traits).steps
+        try:
+            return self._plan(func, args, kwargs, traits).steps
+        except NotSimulatedError:  # its row needs values that meta tensors do not have
+            return ()
 
     def _new_among(self, result: Any, traits: Traits) -> dict[int, Tensor]:
         """The results that need a block, by their positions."""
@@ -183,6 +196,11 @@ class Kernels(Watcher):
         operands = Operands(self._memory, traits, args, kwargs)
         for tensor in operands.filled:
             self._upload_if_filled(tensor)
+        if operands.has_device and operands.on_host and func is _COPY_EACH:
+            copy = operator_named("copy_")
+            for pair in zip(args[0], args[1], strict=True):
+                self._compute(copy, (*pair, *args[2:]), {}, traits_of(copy))
+            return None
         if operands.has_device and operands.on_host and (func in _COPY or func in _FILL):
             if func in _FILL and self._memory.on_device(args[0]):
                 return self._on_device(func, args, kwargs, traits, operands)
@@ -203,7 +221,7 @@ class Kernels(Watcher):
 
     def _upload_if_filled(self, tensor: Tensor) -> None:
         """C++ can fill a new tensor through its pointer. On a GPU, it copies the values over."""
-        if self._calls.current.arguments and not is_blank(tensor):
+        if self._calls.current.arguments and not (is_blank(tensor) or holds_the_fill(tensor)):
             self._memory.give_block(tensor.untyped_storage())
             self._adopt(whole(tensor.untyped_storage()), "to GPU")
 

@@ -22,9 +22,11 @@ from stridewise.cuda.machine import Machine, Touch
 from stridewise.cuda.pools import Allocation
 from stridewise.cuda.races import Region, region_of
 from stridewise.memory.placement import is_hollow
+from stridewise.memory.roots import as_its_own
 from stridewise.profiling.listeners import Listeners
 from stridewise.profiling.report import what_is_alive
 from stridewise.profiling.storages import as_ours
+from stridewise.profiling.watching import not_an_operator
 from stridewise.trace.allocator import Block, OutOfMemory
 from stridewise.trace.ids import GPU, SIMULATED
 from stridewise.trace.settings import MIB
@@ -198,6 +200,7 @@ class Memory:
         backing = block.contents = block.contents or Backing(block.size)
         backing.prepare(0, allocation.nbytes)
         pinned = torch.frombuffer(backing.bytes, dtype=torch.uint8, count=allocation.nbytes)
+        as_its_own(pinned.untyped_storage())
         if keep_values:
             pinned.copy_(whole(storage))
         tensor.set_(
@@ -206,7 +209,7 @@ class Memory:
         buffer = self._register(pinned.untyped_storage(), allocation)
         buffer.backing = backing
         del storage  # so that a profile never counts both
-        self.listeners.after("pin_memory", (), tensor)
+        self.listeners.after(not_an_operator("pin_memory"), (), tensor)
         return buffer
 
     def _register(self, storage: torch.UntypedStorage, allocation: Allocation) -> Buffer:

@@ -55,5 +55,5 @@ class KernelsOnceJoined(Watcher):
         with functions_off():
             self.listeners.before(args)
             result = func(*args, **kwargs)
-            self.listeners.after(operator.name, args, result)
+            self.listeners.after(operator, args, result)
         return result

@@ -1,6 +1,6 @@
 """What an operator does to memory, read from its schema, its tags and its row in the table."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any
 
@@ -40,13 +40,11 @@ def traits_of(operator: Any) -> Traits:
     name, written = described.name, described.written
     is_view = not written and any(it.alias_info is not None for it in schema.arguments)
     takes_tensors = any("Tensor" in str(argument.type) for argument in schema.arguments)
-    is_like = name.endswith("_like") or name.startswith("new_")
+    is_like = described.is_like or name.startswith("new_")
     makes_tensors = any("Tensor" in str(result.type) for result in schema.returns)
     is_cheap = torch.Tag.pointwise in tags or row.is_cheap or schema.name.startswith(_ON_LISTS)
     return Traits(
-        name=name,
-        written=written,
-        statistics=described.statistics,
+        **asdict(described),
         row=row,
         is_metadata=is_view
         or row.is_metadata
@@ -56,7 +54,6 @@ def traits_of(operator: Any) -> Traits:
         is_random=torch.Tag.nondeterministic_seeded in tags,
         waits=row.waits or (always if tags & TAGS else None),
         is_collective=schema.name.startswith(_COLLECTIVES),
-        is_composite=described.is_composite,
         is_cheap=is_cheap and schema.name.startswith("aten::"),
         is_foreign=not schema.name.startswith("aten::"),
         may_resize=any(argument.is_out for argument in schema.arguments),

@@ -25,8 +25,8 @@ from stridewise.profiling.profile import tracking
 from stridewise.profiling.tracker import Tracker
 
 NOT_COUNTED = (
-    "A real GPU needs more than its tensors: for the CUDA context, for the workspaces of cuBLAS "
-    "and cuDNN, and for temporaries inside a kernel. `stridewise fit` allows for those."
+    "A real GPU needs more than this: for the CUDA context, and for the workspaces of NVIDIA's "
+    "libraries. `stridewise fit` says whether a job fits on a real card."
 )
 
 

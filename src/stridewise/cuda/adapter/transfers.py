@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from stridewise._torch.modes import modes_off, unwrapped
+from stridewise.cuda.adapter.filling import is_filling
 from stridewise.cuda.adapter.memory import Buffer, Memory, require_plain, whole
 from stridewise.cuda.adapter.placing import Placement
 from stridewise.cuda.adapter.plans import Step
@@ -13,6 +14,7 @@ from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.machine import Machine
 from stridewise.cuda.races import region_of
 from stridewise.profiling.storages import as_ours
+from stridewise.profiling.watching import not_an_operator
 
 # Reasons for a wait. The checks recognise them.
 BLOCKING_COPY = "a blocking copy"
@@ -43,8 +45,8 @@ class Transfers:
             if not self._memory.on_device(source):
                 self._memory.put_on_device(moved)
             elif non_blocking:
-                self._memory.pin(moved, keep_values=False)
-            self._memory.listeners.after("to", (), moved)
+                self._memory.pin(moved, keep_values=is_filling())
+            self._memory.listeners.after(not_an_operator("to"), (), moved)
             self.copy(moved, source, why, non_blocking=non_blocking)
         return moved
 
@@ -64,7 +66,7 @@ class Transfers:
         Placement(self._memory, _staging(to, source, is_upload, non_blocking), {})
         if target is not None and is_upload:
             target.is_blank = False
-            if origin is not None and not _is_direct(source, to):
+            if origin is not None and not (source.numel() == to.numel() and _is_direct(source, to)):
                 self._memory.catch_up()
                 self._machine.touch_from_host("copy_", origin.touch(source, False))
                 origin = None
@@ -149,10 +151,10 @@ def _staging(
 
 def _is_direct(on_host: torch.Tensor, on_device: torch.Tensor) -> bool:
     """Otherwise the copy goes through a temporary on the host, which is not pinned."""
-    if on_host.numel() != on_device.numel():
-        return False
     if on_host.is_contiguous():
         return True
+    if on_host.numel() != on_device.numel() or on_host.dtype != on_device.dtype:
+        return False
     region = region_of(on_host.shape, on_host.stride(), 0, on_host.itemsize)
     steps = zip(on_host.shape, on_host.stride(), on_device.stride(), strict=False)
     return region.is_dense and all(size == 1 or a == b for size, a, b in steps)

@@ -13,6 +13,7 @@ from stridewise._torch.modes import modes_off
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.hollow import Layout, has_no_values, hollow, stand_in_of
 from stridewise.cuda.adapter.patches.making import Patch, around
+from stridewise.cuda.adapter.transfers import BLOCKING_COPY
 
 _RECORD = "_stridewise_record"  # an attribute of a storage: one list, which pickle keeps as one
 
@@ -50,6 +51,8 @@ def _reduce(original: Any, tensor: Tensor, protocol: int) -> Any:
         place = torch.empty(0, device="cpu")
         if gpu.memory.on_device(tensor):
             gpu.memory.put_on_device(place)
+            if tensor.untyped_storage().nbytes():
+                gpu.transfers.finish_stream(BLOCKING_COPY)
     return tensor_with_no_values, (place, record, tuple(Layout.of(tensor)), tensor.requires_grad)
 
 

@@ -10,3 +10,6 @@ give("copy_ _to_copy cat stack fill_ zero_", is_cheap=True)
 give("resize_ resize_as_", resizes=True)
 give("_local_scalar_dense equal allclose is_nonzero", is_a_question=True)
 give("_nested_tensor_from_mask_left_aligned", is_a_question=True)
+# They change their lists in place, and torch has a meta kernel for only some of them.
+_FUSED_OPTIMIZERS = "_fused_sgd_ _fused_adagrad_ _fused_adam_.tensor_lr _fused_adamw_.tensor_lr"
+give(_FUSED_OPTIMIZERS, kernel=lambda _: None)

@@ -51,4 +51,5 @@ temporaries(
     "normal.Tensor_float normal.float_Tensor", lambda launch: torch.empty_like(launch.tensors[0])
 )
 temporaries("pow.Tensor_Scalar", lambda launch: launch.self.to(launch.shapes().dtype))
+temporaries("ldexp.Tensor", lambda launch: launch.other.is_floating_point() and launch.other.exp2())
 made_of_steps("isinf mvlgamma")

@@ -27,7 +27,7 @@ temporaries("avg_pool2d_backward max_pool2d_with_indices_backward", _copies(0, 1
 temporaries("max_pool3d_with_indices_backward", _copies(0, model=1))
 temporaries(
     "avg_pool3d avg_pool3d_backward _adaptive_avg_pool3d_backward "
-    "adaptive_max_pool2d adaptive_max_pool3d adaptive_max_pool3d_backward max_unpool3d "
+    "adaptive_max_pool3d adaptive_max_pool3d_backward max_unpool3d "
     "reflection_pad1d reflection_pad2d reflection_pad3d reflection_pad1d_backward "
     "reflection_pad2d_backward upsample_nearest1d.default _upsample_nearest_exact1d.default "
     "upsample_nearest3d.default _upsample_nearest_exact3d.default upsample_nearest1d_backward "
@@ -36,6 +36,7 @@ temporaries(
     lambda launch: launch.tensors[0].contiguous(),
 )
 temporaries("_adaptive_avg_pool2d", lambda launch: launch.self.dim() == 4 and _copies(0)(launch))
+temporaries("adaptive_max_pool2d", lambda launch: launch.self.dim() == 4 and launch.contiguous())
 temporaries("_adaptive_avg_pool3d", lambda launch: launch.self.dim() == 5 and launch.contiguous())
 temporaries(
     "_adaptive_avg_pool2d_backward",

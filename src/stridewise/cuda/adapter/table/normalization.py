@@ -74,9 +74,10 @@ def _by_channel(tensor: Tensor) -> Tensor:
 
 def _batch_norm_copies(launch: Launch) -> object:
     x, is_last = launch.input, suggested_format(launch.input) != torch.contiguous_format
-    if launch.train and (
-        is_last or (x.is_contiguous() and takes_cudnn_batch_norm(x, launch.weight))
-    ):
+    _, for_weight, for_bias = launch.output_mask
+    has_no_bias = for_weight and not for_bias
+    is_in_cudnn = x.is_contiguous() and takes_cudnn_batch_norm(x, launch.weight) and not has_no_bias
+    if launch.train and (is_last or is_in_cudnn):
         return _in_its_format(launch.grad_out, x)
     if is_last:
         return torch.empty_like(x)
