@@ -221,6 +221,15 @@ def other_calls() -> Iterator[tuple[str, str]]:
         },
         "expand": [f"Tensor.expand({HIDDEN}, 2, -1, -1, -1)"],
         "split_with_sizes": [f"Tensor.split_with_sizes({HIDDEN}, [2, 6])"],
+        "_softmax_backward_data": [
+            f"torch._softmax_backward_data({LOGITS}.detach(), {LOGITS}.detach(), 1, torch.float32)"
+        ],
+        "native_dropout_backward": [
+            f"torch.ops.aten.native_dropout_backward({LOGITS}, x(4096, 32000, {BOOL}), 1.1)"
+        ],
+        "_upsample_bilinear2d_aa": [
+            f"F.interpolate({IMAGES}, 64, mode='bilinear', antialias=True)"
+        ],
         "diagflat": ["torch.diagflat(x(8192))"],
         "zero_": ["Tensor.zero_(x(8192, 8192, grad=False))"],
         "nn.TransformerEncoder": [

@@ -69,6 +69,7 @@ FUSED = {
     "GRU": lambda: (of_module(nn.GRU(3, 4, 2, batch_first=True)), [new(5, 2, 3)]),
     "GRUCell": lambda: (of_module(nn.GRUCell(3, 4, bias=False)), [new(5, 3), new(5, 4)]),
     "maximum": lambda: (torch.maximum, [new(3, 1), new(4)]),
+    "clamp": lambda: (torch.clamp, [new(50), new(50), new(50)]),
     "fmax": lambda: (torch.fmax, [new(4), new(4)]),
     "binary_cross_entropy_with_logits": lambda: (
         lambda x, y, w: F.binary_cross_entropy_with_logits(x, y, reduction="none", pos_weight=w),
@@ -214,6 +215,8 @@ def test_the_table_refuses_an_unknown_operator_and_a_second_answer():
 
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adagrad, torch.optim.AdamW])
 def test_a_fused_optimizer_with_no_values_allocates_only_its_state(kind):
+    if kind is torch.optim.Adagrad and torch.__version__ < "2.13":
+        pytest.skip("it has no fused kernel for a GPU yet")
     with sw.simulate_cuda(values=False):
         weight = nn.Parameter(torch.empty(MIB // 4, device="cuda"))
         weight.grad = torch.empty_like(weight)

@@ -66,8 +66,8 @@ def x(*shape, dtype=torch.float32, order=None, grad=True):
 
 
 def module(kind, *args, dtype=torch.float32, **kwargs):
-    with torch.device("cuda"):
-        return kind(*args, **kwargs).to(dtype)
+    with torch.device("cuda"), torch.backends.cudnn.flags(enabled=False):  # it would pack an LSTM
+        return kind(*args, **kwargs).to("cuda", dtype)
 
 
 def under(context, function):

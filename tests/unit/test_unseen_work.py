@@ -135,9 +135,9 @@ def test_a_block_inside_a_simulation_may_only_keep_a_tensor_of_the_gpu():
 
 @pytest.mark.parametrize("device", ["mps", "xpu"])
 def test_the_simulator_hides_and_refuses_another_accelerator(device, monkeypatch):
+    x = faked(device)
     for module in (torch.backends.mps, torch.mps, torch.xpu):
         monkeypatch.setattr(module, "is_available", lambda: True)
-    x = faked(device)
     with sw.simulate_cuda():
         assert not any(it.is_available() for it in (torch.backends.mps, torch.mps, torch.xpu))
         for work in (

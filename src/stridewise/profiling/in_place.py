@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from stridewise._torch.engine import node_number
-from stridewise._torch.modes import functions_off, operator_named
+from stridewise._torch.modes import functions_off, operator_named, operators_named
+from stridewise.memory.placement import is_hollow
 
 _PICKING = "Max Min Topk Sort Kthvalue Median Nanmedian Mode"
 _COMPARING = "Maximum Minimum Fmax Fmin Clamp ClampMin ClampMax"
@@ -46,7 +47,11 @@ def _forms_for(kind_of_node: Any) -> dict[Any, Any]:
 
 
 class OwnTemporaries:
-    """What the running formula has made. Its gradients and saved tensors are never among them."""
+    """What the running formula has made, and what we may overwrite.
+
+    The formula may read a temporary again. So these are only its new zeros, which it is about to
+    fill, and tensors that have no values to lose.
+    """
 
     def __init__(self) -> None:
         self._node = -1
@@ -67,9 +72,12 @@ class OwnTemporaries:
             return (shape, torch.result_type(first, args[1])) == (first.shape, first.dtype)
 
     def add(self, func: Any, result: Any) -> None:
-        if _is_plain(result) and not func.is_view:
+        # A formula such as `-x * grad` makes a new tensor with no mode too.
+        if _is_plain(result) and not func.is_view and func is not operator_named("neg"):
             with functions_off():
-                self._storages.add(result.untyped_storage())
+                storage = result.untyped_storage()
+            if func in operators_named("zeros new_zeros zeros_like") or is_hollow(storage):
+                self._storages.add(storage)
 
 
 def _is_plain(value: Any) -> bool:

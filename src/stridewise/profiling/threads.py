@@ -81,9 +81,10 @@ def on_other_threads(
     finally:
         with lock:
             _tools.remove(tool)
+            # First, or a thread could enter inference mode with the modes and without the patch.
+            interrupt_other_threads(_catch_up)
             if not _tools:
                 _patches.close()
-        interrupt_other_threads(_catch_up)
 
 
 def _catch_up(frame: FrameType) -> bool:

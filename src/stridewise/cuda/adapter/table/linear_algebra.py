@@ -17,7 +17,8 @@ def _factors(launch: Launch) -> object:
 
 def _solving(launch: Launch) -> object:
     count = launch.A.shape[:-2].numel()
-    return torch.empty_like(launch.B), scratch(2 * _POINTER * count)
+    as_columns = torch.empty_like(launch.B) if launch.B.dim() < launch.A.dim() else None
+    return as_columns, scratch(2 * _POINTER * count)
 
 
 temporaries("linalg_inv_ex", _factors)

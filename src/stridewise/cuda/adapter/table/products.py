@@ -33,7 +33,9 @@ temporaries(
 )
 temporaries(
     "_pdist_backward",
-    lambda launch: launch.self.new_empty(max(len(launch.self) - 1, 0), *launch.self.shape).sum(0),
+    lambda launch: (
+        len(points := launch.self) > 1 and points.new_empty(len(points) - 1, *points.shape).sum(0)
+    ),
 )
 copies_first("_cdist_forward")
 made_of_steps("_trilinear _euclidean_dist")
