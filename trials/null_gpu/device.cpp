@@ -77,7 +77,7 @@ cudaError_t cudaDeviceGetAttribute(int* out, cudaDeviceAttr attribute, int) {
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* out, const void*) {
   *out = {};
-  out->ptxVersion = out->binaryVersion = sm();
+  out->ptxVersion = out->binaryVersion = sm() == 89 ? 86 : sm();  // torch has no code for 89
   out->maxThreadsPerBlock = 1024;
   out->numRegs = 32;
   return cudaSuccess;
