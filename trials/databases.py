@@ -1,6 +1,7 @@
 """Runs PyTorch's own samples of every operator and module on the simulated GPU and on the CPU."""
 
 import argparse
+import gc
 import sys
 import warnings
 from collections import Counter
@@ -124,6 +125,7 @@ def main() -> int:
     parser.add_argument("--samples", type=int, default=30, help="of each operator and module")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    gc.freeze()  # a block with no values looks through all objects, and the databases have many
     wrong: dict[str, str] = {}
     for title, cases in (("operators", operator_cases), ("modules", module_cases)):
         counts, names = Counter[str](), set()

@@ -1,12 +1,13 @@
 """The autograd engine."""
 
 from collections.abc import Callable
+from functools import cache
 from types import FrameType
 from typing import Any
 
 import torch
 
-from stridewise._torch.lookup import SIMULATOR, needed_by
+from stridewise._torch.lookup import SIMULATOR, look_up, needed_by
 
 
 @needed_by(SIMULATOR)
@@ -39,9 +40,13 @@ def saved_dim(node: Any) -> int:
     return int((node._saved_dim + 2**63) % 2**64 - 2**63)
 
 
-@needed_by(SIMULATOR)
 def running_node() -> Any:
-    return torch._C._current_autograd_node()
+    return _private("_current_autograd_node")()
+
+
+@cache
+def _private(name: str) -> Any:
+    return look_up(f"torch._C.{name}")
 
 
 @needed_by("profile()")

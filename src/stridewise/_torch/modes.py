@@ -42,8 +42,10 @@ def functions_off() -> Any:
 class modes_off:
     """Operators run as bare kernels: no mode, no autograd and no version counting."""
 
+    __slots__ = ("_functions", "_keys")
+
     def __enter__(self) -> None:
-        self._functions = functions_off()
+        self._functions = _guard("DisableTorchFunction")()
         self._keys = _guard("_ExcludeDispatchKeyGuard")(_above_the_kernels())
         self._functions.__enter__()
         self._keys.__enter__()

@@ -25,6 +25,8 @@ from stridewise.profiling.in_place import OwnTemporaries, in_place_forms
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
+_NO_TENSORS = frozenset({int, float, bool, str, type(None), torch.dtype})
+
 
 @dataclass(frozen=True, slots=True)
 class Operator:
@@ -33,6 +35,7 @@ class Operator:
     is_composite: bool
     adopts: bool = field(default=False, kw_only=True)  # its result has an argument's memory, as new
     is_like: bool = field(default=False, kw_only=True)  # a tensor gives it only a shape and a dtype
+    has_no_bytes: bool = field(default=False, kw_only=True)  # it makes zeros with no memory
     # Running statistics, which it updates although its schema does not say so.
     statistics: frozenset[int | str] = field(default=frozenset(), kw_only=True)
 
@@ -79,17 +82,22 @@ def describe(operator: Any) -> Operator:
         written,
         is_composite(operator),
         adopts=operator in operators_named("lift_fresh set_"),
+        has_no_bytes=operator in operators_named("_efficientzerotensor"),
         is_like=name.endswith("_like"),
         statistics=statistics,
     )
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    if isinstance(value, (list, tuple)):
-        return [tensor for item in value for tensor in tensors_in(item)]
-    return []
+    if not isinstance(value, (list, tuple)):
+        return [value] if isinstance(value, torch.Tensor) else []
+    found = []
+    for item in value:  # every operator comes here several times, so plain cases make no call
+        if (kind := type(item)) is torch.Tensor:
+            found.append(item)
+        elif kind not in _NO_TENSORS:
+            found += tensors_in(item)
+    return found
 
 
 def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
@@ -106,23 +114,24 @@ class Watcher(TorchDispatchMode):
     def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         raise NotImplementedError
 
-    def takes_apart(self, func: Any, operator: Operator) -> bool:
-        return operator.is_composite
+    def takes_apart(self, composite: Any) -> bool:
+        return True
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         operator, kwargs = describe(func), kwargs or {}
-        if self.takes_apart(func, operator) and not types and not _has_nested(args):
+        if operator.is_composite and self.takes_apart(func) and not types and not _has_nested(args):
             with (
                 functions_off(),
                 dispatch_mode_on(self),
             ):  # under inference_mode, these arrive whole
                 return decompose(func, args, kwargs)
-        if func in operators_named("_efficientzerotensor"):  # it has no bytes, and crashes a mode
+        if operator.has_no_bytes:  # its result would crash a mode
             func = operator_named("zeros")
             operator = describe(func)
-        forms = in_place_forms(node := running_node())
+        node = running_node()
+        forms = None if node is None else in_place_forms(node)
         if not forms or torch.is_grad_enabled() or not is_called_by_the_engine(_caller()):
             return self.run(func, operator, args, kwargs)
         if self._temporaries.can_hold_the_result(node, func, args):

@@ -3,8 +3,7 @@
 import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -121,9 +120,8 @@ class CurrentStream:
         """From outside, the whole pass acts as one operation on the calling stream."""
         outer = self._passes.innermost
         references_when_unused()
-        with ExitStack() as hooks:
-            running = _Pass(self, outputs, hooks)
-            hooks.enter_context(self.calls.in_backward(running.follow_engine))
+        running = _Pass(self, outputs)
+        with running.hooked(), self.calls.in_backward(running.follow_engine):
             self._passes.innermost = running
             try:
                 yield
@@ -133,7 +131,7 @@ class CurrentStream:
 
 
 class _Pass:
-    def __init__(self, current: CurrentStream, outputs: Any, hooks: ExitStack) -> None:
+    def __init__(self, current: CurrentStream, outputs: Any) -> None:
         self._current, self._machine, self._memory = current, current.machine, current.memory
         self._caller = current.get()
         edges = [
@@ -147,11 +145,19 @@ class _Pass:
         self._is_finished = False
         self._handovers = Handovers(self._machine)
         self._used = dict.fromkeys(self._queues[root] for root in roots)
-        for node in self._queues:
-            hooks.callback(node.register_prehook(self._before_node).remove)
-            hooks.callback(node.register_hook(partial(self._after_node, node)).remove)
         for root in roots:
             self._wait(self._queues[root], self._caller)
+
+    @contextmanager
+    def hooked(self) -> Iterator[None]:
+        before, after, handles = self._before_node, self._after_node, list[Any]()
+        try:
+            for node in self._queues:
+                handles += node.register_prehook(before), node.register_hook(after)
+            yield
+        finally:
+            for handle in handles:
+                handle.remove()
 
     def _assign_streams(self, roots: list[Node]) -> dict[Node, Queue]:
         first_consumer: dict[Node, Node] = {root: root for root in roots}
@@ -161,10 +167,10 @@ class _Pass:
             for child, _ in node.next_functions:
                 if child is None:
                     continue
-                if child not in first_consumer:
+                if (rival := first_consumer.get(child)) is None:
                     pending.append(child)
-                rivals = (first_consumer.get(child, node), node)
-                first_consumer[child] = min(rivals, key=node_number)
+                if rival is None or node_number(node) < node_number(rival):
+                    first_consumer[child] = node
         current = self._current
         return {
             node: current.of_accumulator(node, consumer)
@@ -206,21 +212,23 @@ class _Pass:
 
     def _before_node(self, gradients: Gradients) -> None:
         self.follow_engine(())
-        with self._machine.lock, modes_off():
+        with functions_off():
             is_on_device = any(map(self._memory.on_device, gradients))
-            if is_on_device and node_waits(self._running):
+        if is_on_device and node_waits(self._running):
+            with self._machine.lock, modes_off():
                 self._current.transfers.finish_stream(node_name(self._running))
         # A formula may make zeros from nothing.
         self._current.calls.current = Call(usual=GPU if is_on_device else CPU)
 
-    def _after_node(self, node: Node, produced: Gradients, _: Gradients) -> Gradients | None:
+    def _after_node(self, produced: Gradients, _: Gradients) -> Gradients | None:
+        node = running_node()
         edges = node.next_functions
         moved = (
             tuple(map(self._on_its_side, produced, edges)) if self._current.has_crossings else None
         )
-        for gradient, (consumer, slot) in zip(moved or produced, edges, strict=False):
-            with modes_off():
-                buffer = self._memory.find(gradient)
+        with functions_off():
+            buffers = list(map(self._memory.find, moved or produced))
+        for buffer, (consumer, slot) in zip(buffers, edges, strict=False):
             if consumer is None or buffer is None or not buffer.on_device:
                 continue
             source, target = self._queues[node], self._queues[consumer]

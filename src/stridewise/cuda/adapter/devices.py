@@ -28,11 +28,12 @@ def is_cuda(device: Any) -> bool:
 
 def real_memory_among(tensors: list[torch.Tensor]) -> str:
     """Words for a tensor of a real accelerator, if there is one. It would pass for a CPU tensor."""
+    has_pinned = has_started_cuda()
     with functions_off():
         for tensor in tensors:
             if not (tensor.is_cpu or tensor.is_meta):
                 return f"a tensor that is on a real device ({tensor.device})"
-            if has_started_cuda() and is_really_pinned(tensor):
+            if has_pinned and is_really_pinned(tensor):
                 return "a tensor that a real GPU has pinned"
     return ""
 

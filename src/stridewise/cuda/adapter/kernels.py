@@ -44,8 +44,8 @@ class Kernels(Watcher):
         self._calls, self.listeners = calls, memory.listeners
         self.workspaces = Workspaces(machine, memory)
 
-    def takes_apart(self, func: Any, operator: Operator) -> bool:
-        return operator.is_composite and not row_of(func).is_fused
+    def takes_apart(self, composite: Any) -> bool:
+        return not row_of(composite).is_fused
 
     def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         if self._machine.is_closed:  # a thread can outlive the simulation
