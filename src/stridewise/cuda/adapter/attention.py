@@ -177,6 +177,17 @@ def _to_add(mask: Tensor, query: Tensor) -> Tensor:
     return torch.where(mask, query.new_zeros(()), query.new_full((), -math.inf))
 
 
+def can_use(kernel: SDPBackend, chip: Chip, params: Any) -> bool:
+    """`params` is a `torch.backends.cuda.SDPAParams`."""
+    tensors = params.query, params.key, params.value, params.attn_mask
+    call = _Attention(chip, *tensors, params.dropout, params.is_causal, None, params.enable_gqa)
+    return {
+        SDPBackend.FLASH_ATTENTION: call._can_use_flash,
+        SDPBackend.EFFICIENT_ATTENTION: call._can_use_efficient,
+        SDPBackend.CUDNN_ATTENTION: call._can_use_cudnn,
+    }[kernel]()
+
+
 def attention(chip: Chip, /, *args: Any, **kwargs: Any) -> Tensor:
     call = _Attention(chip, *args, **kwargs)
     if not call.query.dtype == call.key.dtype == call.value.dtype:
