@@ -3,6 +3,10 @@
 from enum import Enum, auto
 
 
+class Assumption(str):
+    """A note that a verdict on memory rests on, so that `fit` shows it too."""
+
+
 class Guess(Enum):
     # The program read a made-up value.
     PRINTED = auto()

@@ -6,6 +6,7 @@ from pathlib import Path
 from stridewise._text.evidence import Drawing, Table, as_text, evidence
 from stridewise._text.words import count, listing, plain, size
 from stridewise.cuda.cards import CONTEXT, GIB
+from stridewise.cuda.guesses import Assumption
 from stridewise.profiling.report import about_growth, about_the_peak
 from stridewise.running.report import Cause, Ending, Report
 from stridewise.running.text import (
@@ -190,6 +191,7 @@ def _about_what_ran(report: Report) -> Parts:
         )
     if (report.short_loops or report.ending is Ending.HAD_ENOUGH) and not report.has_evaluated:
         yield "No evaluation was reached. If the script has one, its memory is not counted."
+    yield from (str(note) for note in report.notes if isinstance(note, Assumption))
     if report.races:
         yield f"The run also had {count(report.races, 'race')}. `simulate` explains races."
 
