@@ -28,6 +28,7 @@ class Row:
     # The host.
     waits: Rule | None = None
     from_host: tuple[str, ...] = ()  # arguments that may be on the host, as any scalar tensor may
+    is_managed: Callable[[Tensor], bool] | None = None  # on the host, and a kernel can use it there
     result_on_host: int | None = None  # its position
     # Memory. `kernel` does with meta tensors what the CUDA kernel does with real ones.
     kernel: Kernel | None = None
@@ -42,17 +43,23 @@ class Row:
 
 
 _DEFAULT = Row()
-_ROWS: dict[Any, Row] = {}
+_ROWS: dict[Any, Row] = {}  # by operator; by name for a library, which may not be imported yet
 
 
 def row_of(operator: Any) -> Row:
-    return _ROWS.get(operator, _DEFAULT)
+    row = _ROWS.get(operator)
+    if row is None and operator.namespace != "aten":
+        row = _ROWS.get(operator.name())
+    return row or _DEFAULT
 
 
 def give(names: str, **columns: Any) -> None:
-    """A name stands for all the overloads, unless it has a dot. An unknown name is an error."""
-    for operator in operators_named(names):
-        row = row_of(operator)
+    """A name stands for all the overloads, unless it has a dot. An unknown name is an error.
+
+    Names such as `library::operator` stand for one overload each, and are not checked.
+    """
+    for operator in names.split() if "::" in names else operators_named(names):
+        row = _ROWS.get(operator, _DEFAULT)
         if taken := [name for name in columns if getattr(row, name) != getattr(_DEFAULT, name)]:
             raise ValueError(f"{operator} already has {taken[0]}")
         _ROWS[operator] = replace(row, **columns)
