@@ -233,6 +233,8 @@ class Kernels(Watcher):
     ) -> Any:
         if kwargs.get("device") == _META:
             return func(*args, **kwargs)
+        if is_managed := traits.row.is_managed:
+            operands.on_host = [pair for pair in operands.on_host if not is_managed(pair[0])]
         if operands.on_host:
             _require_one_device(traits, operands.on_host, by_name(func, args, kwargs))
             self._cross([tensor for tensor, _ in operands.on_host])

@@ -26,7 +26,7 @@ from stridewise.cuda.adapter.operators import Traits
 from stridewise.cuda.adapter.placing import Placement
 from stridewise.cuda.adapter.plans import Argument, is_bounded, layouts_in, map_results
 from stridewise.cuda.adapter.refusals import NotSimulatedError
-from stridewise.cuda.guesses import Guess
+from stridewise.cuda.guesses import Assumption, Guess
 from stridewise.cuda.machine import Touch
 from stridewise.profiling.watching import Args, Kwargs, map_tensors, tensors_in
 from stridewise.trace.settings import MIB
@@ -37,6 +37,7 @@ _BOUNDED = (
     "The size of the result of {} depends on values. It was given the largest size that is "
     "possible, so a GPU may need less memory."
 )
+_UNKNOWN = "The results of the operator {} are counted. Any temporaries inside it are not."
 _IS_LEFT_ALIGNED = operator_named("_nested_tensor_from_mask_left_aligned")  # of TransformerEncoder
 _EQUAL, _PACK = operator_named("equal"), operator_named("_pack_padded_sequence")
 _INDEX = operator_named("index.Tensor")
@@ -207,6 +208,8 @@ class KernelsWithNoValues(Kernels):
         if is_bounded(func, traits, args, kwargs):
             what = "x[mask]" if func is _INDEX else traits.name
             self._machine.note(_BOUNDED.format(what), Guess.LARGEST_SIZE)
+        if on_device and traits.is_foreign and not traits.row.kernel:
+            self._machine.note(Assumption(_UNKNOWN.format(func.name())))
         plan = self._plan(func, args, kwargs, traits)
         made = partial(self._made, func, args, kwargs, traits, on_device=on_device)
         with modes_off():
