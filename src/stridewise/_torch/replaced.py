@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from stridewise._torch.lookup import SIMULATOR, look_up, needed_by
 
 CUDA_SLEEP = "torch.cuda._sleep"
@@ -23,6 +25,18 @@ RUN_BACKWARD = ["torch.autograd._engine_run_backward", "torch.autograd.graph._en
 THREAD_ENTRIES = ["threading.Thread._bootstrap_inner", "concurrent.futures.thread._WorkItem.run"]
 START_LOADER = "torch.utils.data.dataloader._BaseDataLoaderIter.__init__"
 NEXT_BATCH = "torch.utils.data.dataloader._BaseDataLoaderIter.__next__"
+ANY_OTHER_NAME, ONLY_FOR_CUDA = "torch._C.__getattr__", ("_cuda", "_cudnn", "_nccl")
+COMPILED_VERSION = "torch._C._cuda_getCompiledVersion"
+# What libraries call past `torch.cuda`, by the public function that does the same.
+DEVICE_CALLS = {
+    "device_count": "torch._C._cuda_getDeviceCount",
+    "current_device": "torch._C._cuda_getDevice",
+    "set_device": "torch._C._cuda_setDevice",
+    "synchronize": "torch._C._cuda_synchronize",
+    "is_current_stream_capturing": "torch._C._cuda_isCurrentStreamCapturing",
+}
+RAW_STREAM = "torch._C._cuda_getCurrentRawStream"
+CLEAR_WORKSPACES = "torch._C._cuda_clearCublasWorkspaces"
 
 # What `torch.cuda.memory` and `torch.accelerator.memory` call. A CPU build lacks most of them.
 MEMORY_CALLS = {
@@ -49,6 +63,16 @@ MEMORY_CALLS = {
     "record in the old form": ["torch._C._cuda_record_memory_history_legacy"],
     "snapshot": ["torch._C._cuda_memorySnapshot"],
 }
+
+
+@needed_by(SIMULATOR)
+def run_cuda_kernel(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Runs what a library has registered for CUDA, or else for all devices, on any tensors."""
+    keys = torch._C.DispatchKey
+    has_own = torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), keys.CUDA)
+    return operator._op_dk(
+        keys.CUDA if has_own else keys.CompositeExplicitAutograd, *args, **kwargs
+    )
 
 
 def pin_batch(batch: Any) -> Any:

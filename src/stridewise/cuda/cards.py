@@ -37,6 +37,7 @@ class Card(NamedTuple):
     total: int
     chip: Chip = A100
     largest_total: int = 0  # if only the size is known: what the largest such card has
+    device_name: str = ""  # what `torch.cuda.get_device_name()` says
 
     @property
     def room(self) -> int:
@@ -49,21 +50,26 @@ class Card(NamedTuple):
 
 
 def _card(
-    name: str, sold_as: int, gib: float, capability: tuple[int, int], processors: int
+    name: str,
+    sold_as: int,
+    gib: float,
+    capability: tuple[int, int],
+    processors: int,
+    device_name: str,
 ) -> Card:
-    return Card(name, sold_as, round(gib * GIB), Chip(capability, processors))
+    return Card(name, sold_as, round(gib * GIB), Chip(capability, processors), 0, device_name)
 
 
 CARDS = {
-    "rtx4060": _card("an RTX 4060", 8, 7.75, (8, 9), 24),
-    "rtx3060": _card("an RTX 3060", 12, 11.76, (8, 6), 28),
-    "t4": _card("a T4", 16, 14.57, (7, 5), 40),
-    "l4": _card("an L4", 24, 22.05, (8, 9), 58),
-    "a10g": _card("an A10G", 24, 22.05, (8, 6), 80),
-    "rtx4090": _card("an RTX 4090", 24, 23.6, (8, 9), 128),
-    "a100-40gb": _card("an A100 40GB", 40, 39.4, (8, 0), 108),
-    "h100": _card("an H100", 80, 79.18, (9, 0), 132),
-    "a100-80gb": _card("an A100 80GB", 80, 79.25, (8, 0), 108),
+    "rtx4060": _card("an RTX 4060", 8, 7.75, (8, 9), 24, "NVIDIA GeForce RTX 4060"),
+    "rtx3060": _card("an RTX 3060", 12, 11.76, (8, 6), 28, "NVIDIA GeForce RTX 3060"),
+    "t4": _card("a T4", 16, 14.57, (7, 5), 40, "Tesla T4"),
+    "l4": _card("an L4", 24, 22.05, (8, 9), 58, "NVIDIA L4"),
+    "a10g": _card("an A10G", 24, 22.05, (8, 6), 80, "NVIDIA A10G"),
+    "rtx4090": _card("an RTX 4090", 24, 23.6, (8, 9), 128, "NVIDIA GeForce RTX 4090"),
+    "a100-40gb": _card("an A100 40GB", 40, 39.4, (8, 0), 108, "NVIDIA A100-SXM4-40GB"),
+    "h100": _card("an H100", 80, 79.18, (9, 0), 132, "NVIDIA H100 80GB HBM3"),
+    "a100-80gb": _card("an A100 80GB", 80, 79.25, (8, 0), 108, "NVIDIA A100-SXM4-80GB"),
 }
 
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from stridewise.cuda.adapter.patches import (
+    bitsandbytes,
+    builds,
     fast_path,
     gpu_packages,
     libraries,
@@ -14,8 +16,12 @@ from stridewise.cuda.adapter.patches import (
     sleeping,
     statistics,
     storages,
+    supplied,
+    triton_kernels,
 )
+from stridewise.cuda.adapter.patches.imports import patched_once_imported
 
+_PATCHERS = bitsandbytes.PATCHERS | builds.PATCHERS | supplied.PATCHERS | triton_kernels.PATCHERS
 _ABSENT = object()
 _prepared: list[tuple[Any, str, Any, Any]] = []  # each patch, with the original last
 
@@ -25,6 +31,7 @@ def patched() -> Iterator[None]:
     """Making the patches takes longer than a short simulation, so they are kept."""
     if not _prepared or any(vars(it[0]).get(it[1], _ABSENT) is not it[3] for it in _prepared):
         modules = (
+            builds,
             namespaces,
             statistics,
             storages,
@@ -40,7 +47,12 @@ def patched() -> Iterator[None]:
     for owner, name, replacement, _ in _prepared:
         setattr(owner, name, replacement)
     try:
-        with gpu_packages.hub_kernels_off(), other_devices.answers_forgotten():
+        with (
+            gpu_packages.hub_kernels_off(),
+            other_devices.answers_forgotten(),
+            supplied.supplying(),
+            patched_once_imported(_PATCHERS),
+        ):
             yield
     finally:
         for owner, name, _, original in _prepared:

@@ -8,10 +8,10 @@ from typing import Any
 
 from stridewise._text.frames import is_installed
 from stridewise.cuda.adapter import active
-from stridewise.cuda.adapter.patches.making import Patch, around, instead, refuser
+from stridewise.cuda.adapter.patches.making import Patch, around
 from stridewise.cuda.guesses import Guess
 
-_PACKAGES = ("triton", "flash_attn", "xformers")
+_PACKAGES = ("triton", "xformers")
 _HIDDEN = (
     "A library asked whether the package {} is installed, and was told that it is not. Its kernels "
     "need a real GPU. So the library may have used other code than it would on a GPU."
@@ -45,5 +45,3 @@ def _find_spec(original: Any, name: str, package: str | None = None) -> Any:
 
 def patches() -> Iterator[Patch]:
     yield around("importlib.util.find_spec")(_find_spec)
-    if "triton.runtime.jit" in sys.modules:  # torch's compiler imports it, if it is installed
-        yield instead("triton.runtime.jit.JITFunction.run", refuser("Triton kernels"))

@@ -11,12 +11,18 @@ from stridewise._torch.modes import entered_once
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.devices import CUDA
 from stridewise.cuda.adapter.patches.making import Patch, around, instead
-from stridewise.cuda.guesses import Guess
+from stridewise.cuda.guesses import Assumption, Guess
 
 _COMPILE = (
     "torch.compile ran eagerly. Compiled code fuses operations, so it may allocate less, and wait "
     "in other places."
 )
+_GRAPHS = (
+    "With {}, a GPU runs compiled code as CUDA graphs, and the simulator does not. Each call of "
+    "such a graph overwrites the outputs of the call before it, so clone an output that you keep. "
+    "The graphs also hold a pool of memory of their own, which is not counted."
+)
+_MODES_WITH_GRAPHS = ("reduce-overhead", "max-autotune")
 
 
 def _run_backward(original: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,9 +69,20 @@ def _clear_autocast_cache(original: Any) -> None:
     original()
 
 
+def _asks_for_graphs(arguments: dict[str, Any]) -> str:
+    """The argument of `torch.compile` that does, in words."""
+    if arguments.get("mode") in _MODES_WITH_GRAPHS:
+        return f'mode="{arguments["mode"]}"'
+    if arguments.get("backend") == "cudagraphs":
+        return 'backend="cudagraphs"'
+    return "triton.cudagraphs" if (arguments.get("options") or {}).get("triton.cudagraphs") else ""
+
+
 def _compile(original: Any, *args: Any, **kwargs: Any) -> Any:
     """The result is torch's own wrapper, so a module's keys still start with `_orig_mod`."""
     active.require().note(_COMPILE, Guess.COMPILED)
+    if not kwargs.get("disable") and (setting := _asks_for_graphs(kwargs)):
+        active.require().note(Assumption(_GRAPHS.format(setting)))
     kept = {name: it for name, it in kwargs.items() if name in ("model", "disable")}
     return original(*args, **kept, backend="eager")
 

@@ -5,11 +5,9 @@ Every public function is replaced, refused or known to be safe, so none can reac
 
 import inspect
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -17,12 +15,13 @@ import torch
 from stridewise._torch import replaced
 from stridewise.cuda.adapter import active, streams
 from stridewise.cuda.adapter.devices import CUDA, is_cuda, require_gpu, tensor_types
-from stridewise.cuda.adapter.patches import statistics
+from stridewise.cuda.adapter.patches import builds, statistics
 from stridewise.cuda.adapter.patches.making import Patch, instead, refuser, setting, type_like
+from stridewise.cuda.adapter.patches.properties import DeviceProperties
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.cards import A100
 
-_NAME = "Stridewise simulated GPU"
+_NO_SENSORS = "The program read the load, the temperature or the power of the card, and got 0."
 _SUBMODULES = ["memory", "random", "streams", "graphs", "nvtx", "profiler", "nccl", "jiterator"]
 _SUBMODULES += ["tunable", "gds", "green_contexts"]
 # These only call other functions of the namespace.
@@ -33,6 +32,7 @@ _REFUSED_TYPES |= {"CUDAPluggableAllocator", "GdsFile"}
 _STARTING = {"init", "set_device", "current_stream", "default_stream"}
 _STARTING |= {"get_device_name", "get_device_capability", "get_device_properties"}
 _STARTING |= {"is_bf16_supported", "get_rng_state"}
+_OF_ACCELERATOR = "torch.accelerator.get_device_capability"
 _IMPORT_LATER = "If it is a name imported from torch.cuda, import it inside the `with` block."
 
 
@@ -63,32 +63,26 @@ def _select(device: Any) -> int:
 
 
 def _capability(device: Any = None) -> tuple[int, int]:
-    require_gpu(device)
+    require_gpu(None if isinstance(device, _Selected) else device)
     return active.require().memory.chip.capability
 
 
-def _properties(device: Any = None) -> SimpleNamespace:
-    """Those of an A100, apart from the name, the capability and the memory."""
-    require_gpu(device)
-    return SimpleNamespace(
-        name=_NAME,
-        gcnArchName=_NAME,
-        major=_capability()[0],
-        minor=_capability()[1],
-        total_memory=active.require().machine.pools.allocator.total,
-        multi_processor_count=108,
-        max_threads_per_multi_processor=2048,
-        max_threads_per_block=1024,
-        regs_per_multiprocessor=65536,
-        shared_memory_per_block=48 * 1024,
-        shared_memory_per_block_optin=163 * 1024,
-        shared_memory_per_multiprocessor=164 * 1024,
-        L2_cache_size=40 * 2**20,
-        warp_size=32,
-        is_integrated=0,
-        is_multi_gpu_board=0,
-        uuid=uuid.UUID(int=0),
-    )
+def _properties(device: Any = None) -> DeviceProperties:
+    _capability(device)
+    gpu = active.require()
+    return DeviceProperties.of(gpu.card, gpu.memory.chip, gpu.machine.pools.allocator.total)
+
+
+def _utilization(device: Any = None) -> int:
+    """Scripts log these readings, and a run should not end for that."""
+    _capability(device)
+    active.require().note(_NO_SENSORS)
+    return 0
+
+
+def _memory_used(device: Any = None) -> int:
+    free, total = torch.cuda.mem_get_info(device)
+    return total - free
 
 
 def _seed(seed: int) -> None:
@@ -118,6 +112,9 @@ _IN_CUDA: dict[str, Any] = {
     **dict.fromkeys(["init", "ipc_collect", "seed", "seed_all"], _nothing),
     **dict.fromkeys(["mark", "range_end", "start", "stop"], _nothing),
     **dict.fromkeys(["range_push", "range_pop", "range_start"], lambda *_: 0),
+    **dict.fromkeys(["utilization", "memory_usage", "temperature", "power_draw"], _utilization),
+    "device_memory_used": _memory_used,
+    "clock_rate": lambda device=None: _properties(device).clock_rate // 1000,
     "Stream": streams.Stream,
     "Event": streams.Event,
     "stream": streams.stream,
@@ -134,9 +131,9 @@ _IN_CUDA: dict[str, Any] = {
     "get_device_capability": _capability,
     "get_arch_list": lambda: ["sm_{}{}".format(*_capability())],
     "is_bf16_supported": lambda including_emulation=True: (
-        including_emulation or _capability() >= A100
+        including_emulation or _capability() >= A100.capability
     ),
-    "is_tf32_supported": lambda: _capability() >= A100,
+    "is_tf32_supported": lambda: _capability() >= A100.capability,
     "is_current_stream_capturing": lambda: False,
     "set_sync_debug_mode": _set_sync_debug_mode,
     "get_sync_debug_mode": lambda: active.require().sync_debug_mode,
@@ -232,12 +229,21 @@ def _require_one(devices: Any) -> None:
         raise refusal("a list of several GPUs", "Use [0].")
 
 
+def _raw_stream() -> Patch:
+    """Libraries keep this function, so after the block it must be the real one, if there is one."""
+    if builds.HAS_CUDA:
+        return instead(replaced.RAW_STREAM, lambda device: streams.current_stream().cuda_stream)
+    return setting(replaced.RAW_STREAM, lambda device: streams.current_stream().cuda_stream)
+
+
 def patches() -> Iterator[Patch]:
     yield from _namespace(torch.cuda, _IN_CUDA)
     for module in filter(None, (sys.modules.get(f"torch.cuda.{it}") for it in _SUBMODULES)):
         is_nccl = module.__name__.endswith("nccl")
         yield from _namespace(module, {"is_available": lambda _: False} if is_nccl else _IN_CUDA)
     yield from _namespace(torch.accelerator, _IN_ACCELERATOR)
+    if hasattr(torch.accelerator, "get_device_capability"):  # it hides behind a cache
+        yield instead(_OF_ACCELERATOR, refuser(_OF_ACCELERATOR))
     yield from _tensor_types()
     yield torch.cuda, "default_generators", (torch.default_generator,)
     yield torch, "Stream", _by_device(torch.Stream, streams.Stream)
@@ -246,6 +252,9 @@ def patches() -> Iterator[Patch]:
     yield instead(replaced.CUDA_SLEEP, streams.hold_stream)
     yield instead(replaced.CUDA_START, refuser("a call that would start a real GPU", _IMPORT_LATER))
     yield from (setting(it, _select) for it in replaced.EXCHANGE_DEVICE)
+    yield from (setting(call, _IN_CUDA[name]) for name, call in replaced.DEVICE_CALLS.items())
+    yield setting(replaced.CLEAR_WORKSPACES, lambda: active.require().kernels.workspaces.close())
+    yield _raw_stream()
     yield setting(replaced.ACCELERATOR, lambda: torch.device("cuda"))
     yield setting(replaced.SCATTER, _scatter)
     yield setting(replaced.GATHER, _gather)

@@ -1,0 +1,1 @@
+"""What a program imports as `flash_attn`. Names and parameters are those of that package."""
