@@ -207,7 +207,8 @@ class Functions(TorchFunctionMode):
         is_for_device = was_on_device if device is None else is_cuda(device)
         if is_for_device == was_on_device or tensor.is_meta or device.type == "meta":
             place = "cpu" if is_for_device else device
-            return self.call(lambda it: Tensor.to(it, place, copy=copy, **settings), (tensor,), {})
+            convert: Any = Tensor.to  # a subclass's own `to` has already run
+            return self.call(lambda it: convert(it, place, copy=copy, **settings), (tensor,), {})
         moved = self._transfers.move(tensor, BLOCKING_COPY, non_blocking=non_blocking, **settings)
         keeps_class = type(tensor) is not Tensor and not isinstance(tensor, torch.nn.Parameter)
         return moved.as_subclass(type(tensor)) if keeps_class else moved
