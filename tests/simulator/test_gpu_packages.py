@@ -4,6 +4,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import json
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -351,3 +352,58 @@ def test_a_note_says_when_compiled_code_would_use_cuda_graphs(options, has_graph
     with sw.simulate_cuda() as gpu:
         torch.nn.ReLU().compile(**options)
     assert any("CUDA graphs" in note for note in gpu.notes) == has_graphs
+
+
+def test_compiled_code_is_noted_only_when_it_runs():
+    with sw.simulate_cuda() as gpu:
+        double = torch.compile(lambda x: x * 2)
+        assert not gpu.notes
+        double(torch.ones(2, device="cuda"))
+        assert "ran eagerly" in gpu.notes[0]
+
+
+TRANSFORMERS = {
+    "transformers/__init__.py": "",
+    "transformers/utils/import_utils.py": """
+        import functools, importlib.metadata, importlib.util
+
+        @functools.cache
+        def is_flash_attn_2_available():
+            found = importlib.util.find_spec("flash_attn")
+            return bool(found and importlib.metadata.version("flash_attn"))
+    """,
+    "transformers/modeling_utils.py": """
+        from .utils.import_utils import is_flash_attn_2_available
+
+        class PreTrainedModel:
+            def _check_and_adjust_attn_implementation(self, attn_implementation):
+                return attn_implementation, is_flash_attn_2_available()
+    """,
+}
+
+
+def test_transformers_finds_flash_attn_once_a_model_asks_for_it(install):
+    install(TRANSFORMERS)
+    from transformers.modeling_utils import PreTrainedModel
+
+    def choose(name):
+        return PreTrainedModel()._check_and_adjust_attn_implementation(name)
+
+    with sw.simulate_cuda():
+        assert choose("sdpa") == ("sdpa", False)
+        assert choose("kernels-community/flash-attn2") == ("flash_attention_2", True)
+        with pytest.raises(NotSimulatedError, match="flash_attention_3"):
+            choose("flash_attention_3")
+    assert choose("flash_attention_2") == ("flash_attention_2", False)
+
+
+def test_fit_allows_for_compiled_code_and_shows_the_note_on_graphs(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "import torch\n"
+        "step = torch.compile(lambda x: x.exp().exp().sum(), mode='reduce-overhead')\n"
+        "step(torch.zeros(2**30, device='cuda'))\n"
+    )
+    command = [sys.executable, "-m", "stridewise", "fit", "--gpu", "rtx4060", script]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.stdout.startswith("Cannot tell: compiled code may need less")
+    assert "CUDA graphs" in " ".join(done.stdout.split())

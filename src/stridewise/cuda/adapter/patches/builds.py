@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -58,6 +59,7 @@ PATCHERS: dict[str, Patcher] = {"torch.utils.cpp_extension": _in_extensions}
 
 
 def _as_if_built_for_cuda() -> Iterator[Patch]:
+    import_module("torch.utils.flop_counter")  # later, it would warn that Triton is missing
     yield setting("torch.version.cuda", "{}.{}".format(*_CUDA))
     yield setting(replaced.ANY_OTHER_NAME, _absent)
     yield setting(replaced.COMPILED_VERSION, lambda: 1000 * _CUDA[0] + 10 * _CUDA[1])

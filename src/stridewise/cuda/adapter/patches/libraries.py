@@ -80,7 +80,6 @@ def _asks_for_graphs(arguments: dict[str, Any]) -> str:
 
 def _compile(original: Any, *args: Any, **kwargs: Any) -> Any:
     """The result is torch's own wrapper, so a module's keys still start with `_orig_mod`."""
-    active.require().note(_COMPILE, Guess.COMPILED)
     if not kwargs.get("disable") and (setting := _asks_for_graphs(kwargs)):
         active.require().note(Assumption(_GRAPHS.format(setting)))
     kept = {name: it for name, it in kwargs.items() if name in ("model", "disable")}
@@ -88,6 +87,7 @@ def _compile(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _skip_compiler(_: Any, callback: Any) -> None:
+    """A call counts, and `torch.compile` itself does not: libraries use that when imported."""
     if callback:
         active.require().note(_COMPILE, Guess.COMPILED)
 

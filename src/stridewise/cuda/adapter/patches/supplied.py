@@ -30,6 +30,8 @@ _MODULES = {
     f"{_PACKAGE}.bert_padding": padding,
 }
 _FUNCTIONS = ("flash_attn_", "_flash_attn_", "_wrapped_flash_attn_", "unpad_", "index_")
+_FLASH = "flash_attention_2"
+_FLASH_ON_THE_HUB = ("kernels-community/flash-attn", "kernels-community/flash-attn2")
 _FILES = {"METADATA": f"Name: {_PACKAGE}\nVersion: {_VERSION}\n", "top_level.txt": _PACKAGE}
 _CHECKS_IMPORTS = "transformers.dynamic_module_utils"  # it tries those that a model must have
 _IMPORTING = ("importlib", "_frozen_importlib", "stridewise.cuda", "stridewise.running")
@@ -120,14 +122,19 @@ def _forget_answers_of_transformers() -> None:
                 function.cache_clear()
 
 
-def _choose_attention(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+def _choose_attention(
+    original: Any, model: Any, attn_implementation: str | None, *args: Any, **kwargs: Any
+) -> Any:
     """Transformers tests for the package first, even for a model that must have it."""
-    if "flash_attention_2" in (*args, *kwargs.values()) and _PACKAGE not in sys.modules:
+    name = _FLASH if attn_implementation in _FLASH_ON_THE_HUB else attn_implementation
+    if name and name != _FLASH and ("/" in name or "flash_attention" in name):
+        raise refusal(f'attn_implementation="{name}"', f'Use "{_FLASH}" or "sdpa".')
+    if name == _FLASH and _PACKAGE not in sys.modules:
         supplier = next(finder for finder in sys.meta_path if isinstance(finder, _Supplier))
         sys.modules[_PACKAGE] = module = module_from_spec(supplier.stand_in(_PACKAGE, None))
         supplier.exec_module(module)
         _forget_answers_of_transformers()
-    return original(model, *args, **kwargs)
+    return original(model, name, *args, **kwargs)
 
 
 def _in_transformers(module: ModuleType) -> Iterator[Patch]:

@@ -89,7 +89,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, options: Options, **unsupported: ob
     parts = [part if part.stride(-1) == 1 else part.contiguous() for part in (q, k, v)]
     if missing := -width % _ALIGNMENT:
         parts = [pad(part, (0, missing)) for part in parts]
-    result: Tensor = FlashAttnFunc.apply(*parts, options)
+    result: Tensor = FlashAttnFunc.apply(*parts, options)  # type: ignore[no-untyped-call]
     return result[..., :width] if missing else result
 
 
