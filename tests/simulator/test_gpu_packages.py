@@ -203,7 +203,7 @@ BITSANDBYTES = {
         library.impl("optimizer_update_32bit", update, "CPU")
         library.impl("optimizer_update_32bit", lambda p, state1: None, "Meta")
     """,
-    "bitsandbytes/functional.py": "get_paged = fill = prefetch_tensor = get_ptr = id",
+    "bitsandbytes/functional.py": "get_paged = fill = prefetch_tensor = get_ptr = id\nname2qmap = {}",
     "bitsandbytes/backends/cuda/ops.py": """
         import functools, torch
         lib, _get_raw_stream = None, torch._C._cuda_getCurrentRawStream
@@ -227,7 +227,7 @@ def test_bitsandbytes_has_the_memory_of_its_cuda_kernels_and_the_values_of_the_c
             import bitsandbytes
             from bitsandbytes import functional
 
-            x = torch.ones(MIB // 4, device="cuda")
+            x = functional.name2qmap.setdefault("dynamic", torch.ones(MIB // 4, device="cuda"))
             y = torch.ops.bitsandbytes.gemv_4bit(x)
             assert torch.cuda.max_memory_allocated() == (2 + copies) * MIB
             functional.fill(state := functional.get_paged(len(x)), 0)

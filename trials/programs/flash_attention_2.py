@@ -14,7 +14,7 @@ batches = [
 ]
 
 
-def results_with(attention):
+def results_with(attention: str) -> list[torch.Tensor]:
     torch.manual_seed(0)
     config = MistralConfig(
         vocab_size=64,

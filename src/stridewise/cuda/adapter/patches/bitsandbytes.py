@@ -57,6 +57,7 @@ def _in_functional(package: ModuleType) -> Iterator[Patch]:
     yield instead(f"{module}.fill", _fill)
     yield instead(f"{module}.prefetch_tensor", lambda *_, **__: None)
     yield around(f"{module}.get_ptr")(_address_for_c)
+    yield package.functional, "name2qmap", {}  # a cache of GPU tensors, which must not outlive us
     if hasattr(package.functional, "int8_vectorwise_quant"):
         yield around(f"{module}.int8_vectorwise_quant")(_quantize_rows)
 

@@ -18,7 +18,7 @@ _COMPILE = (
     "in other places."
 )
 _GRAPHS = (
-    "With {}, a GPU runs compiled code as CUDA graphs, and the simulator does not. Each call of "
+    "With {}, torch.compile uses CUDA graphs on a GPU, and the simulator does not. Each call of "
     "such a graph overwrites the outputs of the call before it, so clone an output that you keep. "
     "The graphs also hold a pool of memory of their own, which is not counted."
 )
