@@ -203,7 +203,10 @@ BITSANDBYTES = {
         library.impl("optimizer_update_32bit", update, "CPU")
         library.impl("optimizer_update_32bit", lambda p, state1: None, "Meta")
     """,
-    "bitsandbytes/functional.py": "get_paged = fill = prefetch_tensor = get_ptr = id\nname2qmap = {}",
+    "bitsandbytes/functional.py": """
+        get_paged = fill = prefetch_tensor = get_ptr = id
+        name2qmap = {}
+    """,
     "bitsandbytes/backends/cuda/ops.py": """
         import functools, torch
         lib, _get_raw_stream = None, torch._C._cuda_getCurrentRawStream
