@@ -149,8 +149,9 @@ def assert_freed(**tensors: Any) -> AbstractContextManager[None]:
     Pass each tensor by keyword. Inside the block, delete your own names for the tensors.
 
     The assertion checks whether the storage of each tensor is still alive. So it fails if a view
-    still uses that storage, or if an autograd graph has saved the tensor. The message names the
-    variables that hold the storage, if they belong to the running function or to its module.
+    still uses that storage, or if an autograd graph has saved the tensor. The message names what
+    holds the storage. That may be a variable, or something that is easy to overlook, such as an
+    `lru_cache`, a closure, a hook or the traceback of an exception.
 
     Python's garbage collector is paused during the block. So the assertion also fails if a
     reference cycle (objects that keep each other alive) holds the memory. The message then tells
@@ -188,8 +189,8 @@ def _still_alive(name: str, watch: Watch) -> EvidenceError:
         why = "It is in a reference cycle, so only the garbage collector frees it."
         return EvidenceError(f"{sentence}. {why}")
     users = watch.users()  # before the search, which makes tensors of its own
-    paths = holders(watch.is_used_by)
-    held = f" It is held by {plain(listing(paths))}." if paths else ""
+    paths, fix = holders(watch.is_used_by)
+    held = plain(f" It is held by {listing(paths)}. {fix}".rstrip()) if paths else ""
     if users:
         return EvidenceError(
             f"{sentence}, because a tensor still uses it.{held}", show(alive=users)

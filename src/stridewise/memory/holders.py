@@ -1,6 +1,7 @@
 """Which of the user's variables keep some memory alive."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -18,16 +19,38 @@ from stridewise._text.frames import (
 from stridewise.memory.graph import saved_arrays
 from stridewise.memory.pieces import pieces
 from stridewise.memory.placement import Array
+from stridewise.memory.reference_words import in_words
+from stridewise.memory.references import shortest_chain
 from stridewise.memory.solver import UndecidedError
 from stridewise.memory.walk import walk
 
 _MOST_NAMED = 3
 
 
-def holders(uses_it: Callable[[Array], bool]) -> list[str]:
-    """Paths from the variables of the running function and its module, and graphs they hold."""
+def holders(uses_it: Callable[[Array], bool]) -> tuple[list[str], str]:
+    """What holds the memory, in words, and the fix if a holder is easy to overlook."""
     held = _held_by([variables_of(calling_frame())], set())
-    return list(islice(_once(path for path, array in held if uses_it(array)), _MOST_NAMED))
+    paths = list(islice(_once(path for path, array in held if uses_it(array)), _MOST_NAMED))
+    chain = shortest_chain(_users_variables(), uses_it, searches_modules=not paths)
+    if chain is None:
+        return paths, ""
+    words, fix = in_words(chain)
+    if not paths:
+        return [words], fix
+    if not fix:
+        return paths, ""
+    return [*(path for path in paths if not words.endswith(f" {path}")), words], fix
+
+
+def _users_variables() -> dict[str, object]:
+    """The innermost function hides the names of the others."""
+    frames = [frame for frame in running_frames() if author_of(frame) is Author.USER]
+    variables: dict[str, object] = {}
+    for frame in (*reversed(frames), calling_frame()):
+        variables |= variables_of(frame)
+    named = {name: value for name, value in variables.items() if name.isidentifier()}
+    named.pop("__builtins__", None)
+    return {**named, "the exception that is being handled": sys.exception()}
 
 
 def holders_of_storages(wanted: set[int]) -> dict[int, str]:

@@ -93,7 +93,7 @@ def known_parts(thing: Any, *, asks_mappings: bool = True) -> Iterable[tuple[Any
         state = {i: thing.state[param] for i, param in enumerate(params) if thing.state.get(param)}
         return [("param_groups", _ParamGroups(thing.param_groups)), ("state", state)]
     if isinstance(thing, SimpleNamespace) or dataclasses.is_dataclass(type(thing)):
-        return _attributes(thing).items()
+        return attributes_of(thing).items()
     return None
 
 
@@ -111,14 +111,14 @@ def _children(
         return None
     if (parts := known_parts(thing, asks_mappings=asks_mappings)) is not None:
         return parts
-    attributes = _attributes(thing)
+    attributes = attributes_of(thing)
     if is_named and hasattr(thing, "__dict__") and not callable(thing):
         return attributes.items()
     holds_one = _leads_to_a_tensor(thing, attributes)
     return _TOO_LARGE if holds_one is None else attributes.items() if holds_one else None
 
 
-def _attributes(thing: Any) -> dict[str, object]:
+def attributes_of(thing: Any) -> dict[str, object]:
     found = getattr(thing, "__dict__", None)
     attributes = dict(found) if isinstance(found, dict) else {}
     for kind in (it for it in type(thing).__mro__ if "__slots__" in vars(it)):
@@ -150,5 +150,5 @@ def _leads_to_a_tensor(thing: object, attributes: dict[str, object]) -> bool | N
         if isinstance(it, _SEQUENCES):
             pending += it
         else:
-            pending += (it if isinstance(it, dict) else _attributes(it)).values()
+            pending += (it if isinstance(it, dict) else attributes_of(it)).values()
     return False
