@@ -133,6 +133,30 @@ def own_line(thread: int | None = None) -> tuple[str, int]:
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
 
 
+def own_and_library_line(thread: int | None = None) -> tuple[str, int, str, int]:
+    """The user's line, and the innermost line of a package that it has called, if there is one."""
+    frame: FrameType | None = sys._getframe(1)
+    library, torch, known = None, Author.TORCH, _authors.get
+    while frame is not None:  # with no generator, because this runs at every allocation
+        author = known(frame.f_code.co_filename) or author_of(frame)
+        if author is not torch:
+            if author is not Author.PACKAGE:
+                break
+            library = library or frame
+        frame = frame.f_back
+    if frame is None or author is not Author.USER:
+        return (*own_line(thread), "", 0)
+    below = (library.f_code.co_filename, library.f_lineno) if library else ("", 0)
+    return (frame.f_code.co_filename, frame.f_lineno, *below)
+
+
+def package_of(filename: str) -> str:
+    """For a file of an installed package, on any system."""
+    return plain(re.split(r"[/\\]", re.split(r"-packages[/\\]", filename)[-1])[0]).removesuffix(
+        ".py"
+    )
+
+
 def calling_frame() -> FrameType:
     """The frame that called torch or us. It may be in a package, below the user's line."""
     frame = sys._getframe(1)

@@ -19,13 +19,16 @@ from stridewise.figures.figure import (
 )
 from stridewise.profiling.report import headline
 from stridewise.profiling.result import Findings
-from stridewise.trace.usage import Kind, Phase, Sample
+from stridewise.trace.usage import KV_CACHE, Kind, Phase, Sample
 
 _COLUMNS, _ROWS = 72, 12
 _WIDTH, _HEIGHT, _LEFT, _TOP = 540, 190, 76, 20
 _NARROW_LEFT = 12
-_LETTERS = dict(zip(Kind, "PSGoa.", strict=True))
-_COLOURS = dict(zip(Kind, (BLUE, "#8b5cf6", "#14b8a6", GREY, ORANGE, RED), strict=True))
+_KINDS: tuple[str, ...] = (*list(Kind)[:-2], KV_CACHE, Kind.ACTIVATIONS, Kind.TEMPORARIES)
+_LETTERS = dict(zip(_KINDS, "PSGoKa.", strict=True))
+_COLOURS = dict(
+    zip(_KINDS, (BLUE, "#8b5cf6", "#14b8a6", GREY, "#84cc16", ORANGE, RED), strict=True)
+)
 _PHASES = {Phase.FORWARD: "forward", Phase.BACKWARD: "backward", Phase.OPTIMIZER: "step"}
 _TIME = "Time goes to the right, and is measured in allocations."
 _SIZES = f"The sizes are those at the peak. {_TIME}"
@@ -42,13 +45,17 @@ def draw(found: Findings) -> Figure:
     return Figure(_as_text(found), _as_svg(found), partial(_as_narrow_svg, found))
 
 
-def _kinds(found: Findings) -> list[tuple[Kind, int]]:
+def _top(found: Findings) -> str:
+    return "peak" if found.has_history else "in use"
+
+
+def _kinds(found: Findings) -> list[tuple[str, int]]:
     """Each kind that is large enough to see at some time, with its bytes at the peak."""
     at_peak: Counter[str] = Counter()
     for row in found.at_peak:
-        at_peak[row.kind] += row.nbytes
-    most = {kind: max(it.by_kind[kind] for it in found.samples) for kind in Kind}
-    return [(kind, at_peak[kind]) for kind in Kind if most[kind] * _HEIGHT >= found.peak_bytes]
+        at_peak[row.label] += row.nbytes
+    most = {kind: max(it.by_kind[kind] for it in found.samples) for kind in _KINDS}
+    return [(kind, at_peak[kind]) for kind in _KINDS if most[kind] * _HEIGHT >= found.peak_bytes]
 
 
 def _columns(samples: list[Sample]) -> list[Sample]:
@@ -86,8 +93,10 @@ def _as_text(found: Findings) -> str:
 
 
 def _letter(sample: Sample, level: float) -> str:
-    tops = accumulate(sample.by_kind[kind] for kind in Kind)
-    return next((_LETTERS[kind] for kind, top in zip(Kind, tops, strict=True) if top > level), " ")
+    tops = accumulate(sample.by_kind[kind] for kind in _KINDS)
+    return next(
+        (_LETTERS[kind] for kind, top in zip(_KINDS, tops, strict=True) if top > level), " "
+    )
 
 
 def _draw_areas(canvas: Canvas, found: Findings, left: float, width: float) -> list[float]:
@@ -105,7 +114,7 @@ def _draw_areas(canvas: Canvas, found: Findings, left: float, width: float) -> l
         return points
 
     below = [0] * len(samples)
-    for kind in Kind:
+    for kind in _KINDS:
         above = [low + it.by_kind[kind] for low, it in zip(below, samples, strict=True)]
         if above != below:
             canvas.area(*outline(above), *reversed(outline(below)), fill=_COLOURS[kind])
@@ -127,7 +136,7 @@ def _as_svg(found: Findings) -> str:
     for y, nbytes in ((_TOP, size(found.peak_bytes)), (bottom, "0")):
         canvas.text(_LEFT - 5, y, nbytes, anchor="end", size=SMALL)
     x = _mark_peak(canvas, samples, edges)
-    canvas.text(x, _TOP - 10, "peak", anchor="middle", size=SMALL, bold=True)
+    canvas.text(x, _TOP - 10, _top(found), anchor="middle", size=SMALL, bold=True)
     has_letters = _mark_phases(canvas, samples, edges, bottom + 4)
     _legend(canvas, found, bottom + 42, has_letters)
     return canvas.finish(f"Memory over time. {headline(found)}")
@@ -159,7 +168,7 @@ def _legend(canvas: Canvas, found: Findings, top: float, has_letters: bool) -> N
         )
 
 
-def _draw_swatch(canvas: Canvas, kind: Kind, x: float, y: float) -> None:
+def _draw_swatch(canvas: Canvas, kind: str, x: float, y: float) -> None:
     canvas.area((x, y - 6), (x + 12, y - 6), (x + 12, y + 6), (x, y + 6), fill=_COLOURS[kind])
 
 
@@ -171,7 +180,7 @@ def _as_narrow_svg(found: Findings) -> str:
         return canvas.finish(headline(found))
     edges = _draw_areas(canvas, found, _NARROW_LEFT, NARROW - _NARROW_LEFT)
     canvas.text(_NARROW_LEFT - 5, bottom, "0", anchor="end", size=SMALL)
-    peak = f"peak: {size(found.peak_bytes)}"
+    peak = f"{_top(found)}: {size(found.peak_bytes)}"
     half = text_width(peak, SMALL) / 2
     x = min(max(_mark_peak(canvas, found.samples, edges), half), NARROW - half)
     canvas.text(x, _TOP - 10, peak, anchor="middle", size=SMALL, bold=True)

@@ -2,8 +2,10 @@
 
 import weakref
 from collections import Counter, defaultdict, deque
+from functools import cache
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, UntypedStorage
 
 from stridewise.profiling.storages import is_ours, storages_of
@@ -13,10 +15,12 @@ from stridewise.trace.usage import Item, Kind, Site, Usage
 
 
 def device_of(tensor: Tensor, storage: UntypedStorage) -> DeviceId:
-    said = tensor.device
-    return DeviceId(
-        said.type, said.index or 0, is_fake=said.type != storage.device.type == META.kind
-    )
+    return _device_id(tensor.device, storage.device)
+
+
+@cache
+def _device_id(said: torch.device, real: torch.device) -> DeviceId:
+    return DeviceId(said.type, said.index or 0, is_fake=said.type != real.type == META.kind)
 
 
 class Entry(NamedTuple):
@@ -42,18 +46,18 @@ class Inventory:
 
     def _remove(self, entry: Entry) -> None:
         self.usages[entry.device].remove(entry.item)
-        if entry.item.born:
+        if entry.item.born and entry.item.nbytes != entry.storage_bytes:
             self.padding[entry.device, entry.item.site] -= entry.item.nbytes - entry.storage_bytes
 
     def enter(self, storage: UntypedStorage, item: Item, device: DeviceId) -> None:
         """Call it after the item is in its `Usage`: a resize holds both blocks for a moment."""
-        key, dead = id(storage), self._dead
+        key, dead, storage_bytes = id(storage), self._dead, storage.nbytes()
         if outgrown := self.entries.get(key):
             self._remove(outgrown)
-        if item.born:
-            self.padding[device, item.site] += item.nbytes - storage.nbytes()
+        if item.born and item.nbytes != storage_bytes:
+            self.padding[device, item.site] += item.nbytes - storage_bytes
         reference = weakref.ref(storage, lambda _: dead.append(key))
-        self.entries[key] = Entry(reference, item, device, storage.nbytes())
+        self.entries[key] = Entry(reference, item, device, storage_bytes)
 
     def add_existing(
         self, storage: UntypedStorage, device: DeviceId, nbytes: int, kind: Kind

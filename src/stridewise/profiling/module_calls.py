@@ -13,7 +13,7 @@ from stridewise._torch.lookup import look_up
 from stridewise._torch.replaced import CALL_MODULE
 
 # It gets the module and its arguments, and its result is entered around the call.
-Listener = Callable[[Module, object], AbstractContextManager[object]]
+Listener = Callable[[Module, list[Any]], AbstractContextManager[object]]
 
 
 class _OfThread(threading.local):
@@ -49,8 +49,12 @@ def _followed(original: Callable[..., Any]) -> Callable[..., Any]:
         running.modules.append(module)
         running.calls += 1
         try:
+            listeners = tuple(filter(None, _listeners))
+            if len(listeners) == 1:  # the usual case, without the cost of an ExitStack
+                with listeners[0](module, [args, kwargs]):
+                    return original(module, *args, **kwargs)
             with ExitStack() as listening:
-                for listener in filter(None, tuple(_listeners)):
+                for listener in listeners:
                     listening.enter_context(listener(module, [args, kwargs]))
                 return original(module, *args, **kwargs)
         finally:

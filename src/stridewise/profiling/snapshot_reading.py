@@ -8,8 +8,9 @@ from os import PathLike
 from pathlib import Path
 
 from stridewise._text.evidence import evidence
-from stridewise._text.frames import Author, author_of_file, users_line
+from stridewise._text.frames import Author, SourceLine, author_of_file, users_line
 from stridewise._text.words import count, size
+from stridewise.profiling.kv_cache import is_in_cache_code
 from stridewise.profiling.report import Profile
 from stridewise.profiling.result import Findings, findings_of, row
 from stridewise.trace import snapshots
@@ -33,8 +34,7 @@ _GUESSED = (
 )
 _NO_STACKS = 'The snapshot has no stacks, so the lines are not known, and each kind is "other".'
 _NO_EVENTS = (
-    "The snapshot has no history, so this is the memory at the moment of the snapshot. For the "
-    "peak, call torch.cuda.memory._record_memory_history() before the work, and "
+    "For the peak, call torch.cuda.memory._record_memory_history() before the work, and "
     "torch.cuda.memory._dump_snapshot(filename) before you stop the recording."
 )
 _BEGAN_LATE = (
@@ -81,8 +81,8 @@ def read_snapshot(path: str | PathLike[str]) -> Profile:
     `torch.cuda.memory._dump_snapshot(path)` after it. You can read the file on any computer.
 
     The report also says how much of the reserved memory is lost to fragmentation. A snapshot has no
-    names of modules, so `module` is empty in each row. If the snapshot has several GPUs, the report
-    is about the GPU with the highest peak.
+    names of modules, so `module` describes a module by the line that called it. If the snapshot has
+    several GPUs, the report is about the GPU with the highest peak.
 
     If the recording began late, or if `max_entries` dropped its oldest events, you get the peak of
     the recorded part, and the report says so. If `skip_actions` left out the allocations or both
@@ -107,8 +107,13 @@ def read_snapshot(path: str | PathLike[str]) -> Profile:
             "the tensors exist, or call torch.cuda.memory._record_memory_history() first."
         )
     main, *others = sorted(map(_findings, recordings), key=lambda it: -it.peak_bytes)
-    more = tuple(f"On {in_words(it.device)}, the peak was {size(it.peak_bytes)}." for it in others)
-    return Profile(replace(main, remarks=evidence(*main.remarks, " ".join(more))))
+    more = " ".join(map(_about_another_gpu, others))
+    return Profile(replace(main, remarks=evidence(*main.remarks, more)))
+
+
+def _about_another_gpu(found: Findings) -> str:
+    what = "the peak was" if found.has_history else "the memory in use was"
+    return f"On {in_words(found.device)}, {what} {size(found.peak_bytes)}."
 
 
 def _findings(recording: Recording) -> Findings:
@@ -126,7 +131,16 @@ def _findings(recording: Recording) -> Findings:
     found = findings_of(
         usage,
         recording.device,
-        [row(site, n, kinds.get(site, Kind.OTHER), has_source=False) for site, n in rising],
+        [
+            row(
+                site,
+                n,
+                kinds.get(site, Kind.OTHER),
+                has_source=False,
+                is_kv_cache=is_in_cache_code(site),
+            )
+            for site, n in rising
+        ],
         steps=growth.steps,
         steps_before_peak=sum(usage.peak.steps_done),
         has_source=False,  # a file of that name on this computer may be another file
@@ -136,7 +150,9 @@ def _findings(recording: Recording) -> Findings:
         _about_the_reserve(history, story, at_end),
         _GUESSED if story.has_stacks else _NO_STACKS,
     )
-    return replace(found, start_name="the recording", remarks=remarks)
+    return replace(
+        found, start_name="the recording", remarks=remarks, has_history=_has_blocks(history)
+    )
 
 
 def _has_blocks(history: History) -> bool:
@@ -211,14 +227,14 @@ class _Story:
     def _lasting(self, nbytes: int, stack: Stack) -> Item:
         self.has_stacks |= bool(stack)
         kind = Kind.PARAMETERS if _is_building(stack) else KEPT_FROM[_phase(stack)]
-        return Item(nbytes, kind, _site(stack))
+        return _item(nbytes, kind, stack)
 
     def allocated(self, address: int, nbytes: int, stack: Stack) -> None:
         if self._events_have_stacks:
             # A GPU's backward runs in a thread of its own, which has no Python frames.
             self._enter(_phase(stack) if stack else Phase.BACKWARD)
         if self._events_have_stacks and not _is_building(stack):
-            item = Item(nbytes, Kind.TEMPORARIES, _site(stack), if_kept=KEPT_FROM[self._phase])
+            item = _item(nbytes, Kind.TEMPORARIES, stack, KEPT_FROM[self._phase])
         else:
             item = self._lasting(nbytes, stack)
         self._items[address] = item
@@ -277,10 +293,38 @@ def _is_building(stack: Stack) -> bool:
     return is_made and in_torch_nn and _phase(stack) is Phase.NONE
 
 
+def _item(nbytes: int, kind: Kind, stack: Stack, if_kept: Kind | None = None) -> Item:
+    site = _site(stack)
+    return Item(nbytes, kind, site, _module(stack), if_kept, is_kv_cache=is_in_cache_code(site))
+
+
 @lru_cache(maxsize=4096)
 def _site(stack: Stack) -> Site:
-    frame = users_line(stack, _author)
-    return Site(_path(frame.filename), frame.line) if frame else Site()
+    if (frame := users_line(stack, _author)) is None:
+        return Site()
+    site = Site(_path(frame.filename), frame.line)
+    for inner in stack[: stack.index(frame)]:
+        if _author(inner) is Author.PACKAGE:
+            return site._replace(library_file=_path(inner.filename), library_lineno=inner.line)
+    return site
+
+
+@lru_cache(maxsize=4096)
+def _module(stack: Stack) -> str:
+    """The innermost module that is not one of torch's own layers, by the line that called it."""
+    frames = [frame for frame in stack if _author(frame) is not Author.TORCH]
+    forwards = [frame for frame in frames if frame.name == "forward"]
+    if not forwards:
+        return ""
+    # The caller may be behind a decorator, which calls every module.
+    caller = (
+        forwards[1]
+        if forwards[1:]
+        else users_line(frames[frames.index(forwards[0]) + 1 :], _author)
+    )
+    if caller is None:
+        return ""
+    return f"the module called at {SourceLine(_path(caller.filename), caller.line, '').place}"
 
 
 def _author(frame: Frame) -> Author:

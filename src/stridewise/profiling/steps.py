@@ -1,14 +1,15 @@
 """Where the steps of a loop end, and what grows from one to the next."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from enum import IntEnum
 
 from stridewise.memory.holders import holders_of_storages
 from stridewise.profiling.inventory import Entry, Inventory
+from stridewise.profiling.kv_cache import is_in_cache_code
 from stridewise.profiling.result import Row, row
 from stridewise.trace.growth import Growth, Holders
 from stridewise.trace.ids import DeviceId
-from stridewise.trace.usage import Kind, Site
+from stridewise.trace.usage import Item, Kind, Site
 
 Place = tuple[DeviceId, Site]
 
@@ -27,7 +28,7 @@ class Steps:
         self._inventory, self._finds_growth = inventory, finds_growth
         self._growth: Growth[Place] = Growth()
         self._holders: dict[Place, Holders] = {}
-        self._kinds: dict[tuple[Place, str], Kind] = {}  # by holder
+        self._oldest: dict[tuple[Place, str], Item] = {}  # by holder
 
     def end(self, clock: Clock) -> None:
         if clock < self.clock:
@@ -68,14 +69,22 @@ class Steps:
             }
             for path, holder in self._holders[place].note(held, self._growth.steps).items():
                 oldest = min(by_path[path], key=lambda entry: entry.item.born).item
-                self._kinds[place, holder] = oldest.if_kept or oldest.kind
+                self._oldest[place, holder] = oldest
 
     def growth(self, main_device: DeviceId) -> list[Row]:
-        sizes: Counter[tuple[DeviceId, Site, Kind, str]] = Counter()
+        rows = []
         for place, nbytes in self._growth.bytes_per_step().items():
+            (device, site), unknown = place, Item(0, Kind.OTHER, Site())
             for holder, share in self._holders[place].shares_of(nbytes).items():
-                sizes[*place, self._kinds.get((place, holder), Kind.OTHER), holder] += share
-        return [
-            row(site, n, kind, holder=holder, device=None if on == main_device else on)
-            for (on, site, kind, holder), n in sizes.items()
-        ]
+                oldest = self._oldest.get((place, holder), unknown)
+                rows.append(
+                    row(
+                        site,
+                        share,
+                        oldest.if_kept or oldest.kind,
+                        holder=holder,
+                        device=None if device == main_device else device,
+                        is_kv_cache=oldest.is_kv_cache or is_in_cache_code(site),
+                    )
+                )
+        return rows

@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import compress
 from typing import Any
 
@@ -20,7 +19,7 @@ _NOT_THE_USERS = "_stridewise_owns_it"
 
 def storages_of(tensor: Tensor) -> list[UntypedStorage] | None:
     """None if the tensor does not show its memory. Call it with function modes off."""
-    with suppress(RuntimeError, NotImplementedError, UndecidedError):
+    try:  # `suppress` would take as long as the usual case itself
         if type(tensor) in _PLAIN and tensor.layout is torch.strided:
             return [tensor.untyped_storage()]
         if is_lazy(tensor):
@@ -30,9 +29,10 @@ def storages_of(tensor: Tensor) -> list[UntypedStorage] | None:
             if has_own_dispatch(tensor) and storage.device.type != "meta":
                 storage.data_ptr()  # raises for a wrapper, whose storage is not its memory
             return [storage]
-        parts: list[Any] = [it.array for it in pieces(tensor, "") + index_pieces(tensor)]
-        return [it.untyped_storage() for it in parts]
-    return None
+        parts: list[Any] = [piece.array for piece in pieces(tensor, "") + index_pieces(tensor)]
+        return [part.untyped_storage() for part in parts]
+    except (RuntimeError, NotImplementedError, UndecidedError):
+        return None
 
 
 def as_ours(tensor: Tensor) -> Tensor:

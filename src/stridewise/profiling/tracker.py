@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from types import CodeType
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -20,19 +21,32 @@ from torch.optim.optimizer import (
 )
 
 from stridewise._text.evidence import evidence
-from stridewise._text.frames import own_line, running_frames, variables_of
+from stridewise._text.frames import own_and_library_line, running_frames, variables_of
 from stridewise._text.words import listing, size
-from stridewise._torch.engine import after_backward, is_in_backward, node_of
+from stridewise._torch.engine import (
+    after_backward,
+    is_in_backward,
+    node_name,
+    node_of,
+    running_node,
+)
 from stridewise._torch.modes import functions_off
 from stridewise.memory.graph import saved_arrays
 from stridewise.profiling import threads
+from stridewise.profiling.checkpointing import Checkpointing
 from stridewise.profiling.inventory import (
     Inventory,
     device_of,
     size_on,
 )
 from stridewise.profiling.kernel_memory import KernelMemory
-from stridewise.profiling.module_calls import following_modules, running
+from stridewise.profiling.kv_cache import (
+    CacheFinder,
+    caches_given_to,
+    caches_kept_by,
+    is_in_cache_code,
+)
+from stridewise.profiling.module_calls import following_modules
 from stridewise.profiling.result import Findings, Row, findings_of, rows_of
 from stridewise.profiling.roles import Roles
 from stridewise.profiling.steps import Clock, Steps
@@ -41,12 +55,13 @@ from stridewise.profiling.watching import Args, Operator, tensors_in
 from stridewise.trace.ids import GPU, META, SIMULATED, DeviceId, in_words
 from stridewise.trace.usage import KEPT_FROM, Item, Kind, Phase, Site
 
-# These take memory that was just made outside the dispatcher, as by torch.tensor or torch.load.
 _HIDDEN = "Some tensors do not show their memory ({}), so they are not counted."
 
 
 class _OfThread(threading.local):
     phase, if_kept = Phase.NONE, Kind.OTHER
+    module = ""  # the name of the innermost module that is running
+    has_a_cache = False  # a running module was given a KV cache
 
 
 class Tracker:
@@ -62,6 +77,7 @@ class Tracker:
         self._counts = counts  # which storages, if not all
         self._device, self.inventory = device, Inventory()
         self._roles = Roles(self.inventory)
+        self._caches, self._checkpointing = CacheFinder(self.inventory), Checkpointing()
         self._steps = Steps(self.inventory, finds_growth=finds_growth)
         self._thread = threading.get_ident()
         # While a simulation runs: the size of a storage's block, or None if it is on the host.
@@ -118,28 +134,29 @@ class Tracker:
     # Operators
 
     def before(self, args: Args) -> None:
-        with threads.lock:
-            self._find_phase(args)
-
-    def _find_phase(self, args: Args) -> None:
+        now = self._now
+        if call := self._checkpointing.call:
+            self._checkpointing.before_operator(call, args)
         if is_in_backward():
-            self._now.phase = Phase.BACKWARD
+            now.phase = Phase.BACKWARD
             if not self._is_in_backward:
-                self._is_in_backward = True
-                self.inventory.keep(Kind.ACTIVATIONS, Kind.OTHER)
-                after_backward(self._leave_backward)
-            if torch.is_grad_enabled() or self._module:  # a checkpoint is computing again
-                self._now.if_kept = Kind.ACTIVATIONS
+                with threads.lock:
+                    self._is_in_backward = True
+                    self.inventory.keep(Kind.ACTIVATIONS, Kind.OTHER)
+                    after_backward(self._leave_backward)
+            if torch.is_grad_enabled() or now.module:  # a checkpoint is computing again
+                now.if_kept = Kind.ACTIVATIONS
                 return
-            if self._now.if_kept is Kind.ACTIVATIONS:
-                self.inventory.keep(Kind.ACTIVATIONS)
+            if now.if_kept is Kind.ACTIVATIONS:
+                with threads.lock:
+                    self.inventory.keep(Kind.ACTIVATIONS)
         else:
             self._is_in_backward = False
-            if self._module or (torch.is_grad_enabled() and _any_requires_grad(args)):
-                self._now.phase = Phase.FORWARD
+            if now.module or (torch.is_grad_enabled() and _any_requires_grad(args)):
+                now.phase = Phase.FORWARD
             else:
-                self._now.phase = Phase.OPTIMIZER if self._steps_running() else Phase.NONE
-        self._now.if_kept = KEPT_FROM[self._now.phase]
+                now.phase = Phase.OPTIMIZER if self._is_stepping() else Phase.NONE
+        now.if_kept = KEPT_FROM[now.phase]
 
     def after(self, operator: Operator, args: Args, result: Any) -> None:
         with threads.lock:
@@ -148,11 +165,12 @@ class Tracker:
     def _add_results(self, operator: Operator, args: Args, result: Any) -> None:
         inventory = self.inventory
         inventory.catch_up()
-        for tensor in tensors_in(result):
+        for tensor in (result,) if type(result) is Tensor else tensors_in(result):
             if (storages := storages_of(tensor)) is None:
                 is_dense = tensor.layout is torch.strided
                 self._hidden.add(type(tensor).__name__ if is_dense else operator.name)
-            for storage in storages or ():
+                continue
+            for storage in storages:
                 if self._counts and not self._counts(tensor, storage):
                     continue
                 entry = inventory.entries.get(id(storage))
@@ -168,10 +186,10 @@ class Tracker:
     def after_kernel(self, used: KernelMemory) -> None:
         """Call it after `after`. A real GPU's allocator knows of memory that is in no result."""
         with threads.lock:
-            usage, module = self.inventory.usages[used.device], self._module
+            usage, module = self.inventory.usages[used.device], self._now.module
             is_a_peak = used.afterwards + used.temporaries > usage.peak_bytes
             rest = used.afterwards - usage.total if is_a_peak and not self._counts else 0
-            site = Site(*own_line(self._thread), module)
+            site = _sites(own_and_library_line(self._thread), module)[0]
             temporaries = Item(used.temporaries, Kind.TEMPORARIES, site, module)
             items = [Item(rest, Kind.OTHER, Site()), temporaries]
             items = [item for item in items if item.nbytes > 0]
@@ -184,14 +202,17 @@ class Tracker:
 
     def allocated(self, storage: UntypedStorage, device: DeviceId, nbytes: int) -> None:
         with threads.lock:
-            self.inventory.catch_up()
-            module = self._module
-            site = Site(*own_line(self._thread), module)
-            item = Item(nbytes, Kind.TEMPORARIES, site, module, self._now.if_kept)
-            self.inventory.usages[device].add(item, self._now.phase, self._steps.done)
-            self.inventory.enter(storage, item, device)
+            inventory, now = self.inventory, self._now
+            inventory.catch_up()
+            site, users_site, is_kv_cache = _sites(own_and_library_line(self._thread), now.module)
+            item = Item(nbytes, Kind.TEMPORARIES, site, now.module, now.if_kept)
+            item.is_kv_cache, item.checkpointing = is_kv_cache, self._checkpointing.call
+            if now.phase is Phase.BACKWARD and (node := running_node()) is not None:
+                item.node = node_name(node)
+            inventory.usages[device].add(item, now.phase, self._steps.done)
+            inventory.enter(storage, item, device)
             if self.after_allocation and device == SIMULATED:
-                self.after_allocation(site, storage.nbytes(), self._now.phase)
+                self.after_allocation(users_site, storage.nbytes(), now.phase)
 
     def resized(self, storage: UntypedStorage) -> None:
         entry = self.inventory.entries.get(id(storage))
@@ -206,29 +227,54 @@ class Tracker:
                 self.inventory.catch_up()
                 self._roles.add_parameter(parameter)
 
-    @property
-    def _module(self) -> str:
-        """The name of the innermost running module."""
-        return self._roles.known_name(running.modules[-1]) if running.modules else ""
-
     @contextmanager
-    def _during(self, module: Module, _arguments: object) -> Iterator[None]:
-        callers = running.modules[-2:-1]
-        caller = self._roles.known_name(callers[0]) if callers else ""
+    def _during(self, module: Module, arguments: list[Any]) -> Iterator[None]:
+        now, checkpointing = self._now, self._checkpointing
+        caller, outer_switch = now.module, checkpointing.call
         is_outermost = not caller and not is_in_backward()
-        with threads.lock, functions_off():
-            self._roles.learn(module, caller)
-            if is_outermost:
-                self.inventory.keep(Kind.OTHER)
-                self._roles.label_parameters()
+        if not (name := self._roles.known_name(module)) or is_outermost:
+            with threads.lock, functions_off():
+                self._roles.learn(module, caller)
+                if is_outermost:
+                    self.inventory.keep(Kind.OTHER)
+                    self._roles.label_parameters()
+            name = self._roles.known_name(module)
+        has_returned = False
         try:
-            yield
+            now.module = name
+            checkpointing.enter(module, name)
+            if not now.has_a_cache and (given := caches_given_to(module, *arguments)):
+                with self._using_caches(given):
+                    yield
+            else:
+                yield
+            has_returned = True
+            if kept := caches_kept_by(module):
+                with threads.lock, functions_off():
+                    self._caches.mark(kept)
         finally:
+            now.module = caller
+            checkpointing.leave(outer_switch, has_returned=has_returned)
             if is_outermost:
                 with threads.lock:
                     self.inventory.keep(Kind.ACTIVATIONS)
                 if next(module.parameters(), None) is not None:
                     self._tick(Clock.MODEL, module)
+
+    @contextmanager
+    def _using_caches(self, given: list[object]) -> Iterator[None]:
+        """The modules inside get parts of the same caches, so they need no search."""
+        with threads.lock, functions_off():
+            self._caches.mark(given)
+            times = {device: usage.time for device, usage in self.inventory.usages.items()}
+        self._now.has_a_cache = True
+        try:
+            yield
+        finally:
+            self._now.has_a_cache = False
+            with threads.lock, functions_off():
+                self._caches.mark(given)
+                self._caches.mark_the_next(times)
 
     def _leave_backward(self) -> None:
         self._is_in_backward = False
@@ -255,6 +301,13 @@ class Tracker:
             if not is_in_backward():
                 self._tick(Clock.OPTIMIZER, optimizer)
             self.after_step()
+
+    def _is_stepping(self) -> bool:
+        step = self._optimizer_step
+        frame: FrameType | None = sys._getframe(1) if step else None
+        while frame is not None and frame.f_code is not step:
+            frame = frame.f_back
+        return frame is not None
 
     def _steps_running(self, of: Optimizer | None = None) -> int:
         """One step can call another, and a step that raises an error calls no hook."""
@@ -333,9 +386,23 @@ class Tracker:
             yield self.not_counted
 
 
+@lru_cache(maxsize=8192)
+def _sites(lines: tuple[str, int, str, int], module: str) -> tuple[Site, Site, bool]:
+    """The site, the same without the library's line, and whether it makes a KV cache."""
+    site = Site(lines[0], lines[1], module, lines[2], lines[3])
+    return site, Site(lines[0], lines[1], module), is_in_cache_code(site)
+
+
 def _any_requires_grad(args: Args) -> bool:
     return any(it.requires_grad for it in tensors_in(args))
 
 
-def _is_among(storage: UntypedStorage, args: Args) -> bool:
-    return any(storage is it for tensor in tensors_in(args) for it in storages_of(tensor) or ())
+def _is_among(storage: UntypedStorage, args: Args | list[Any]) -> bool:
+    for argument in args:
+        if isinstance(argument, Tensor):
+            for own in storages_of(argument) or ():
+                if own is storage:
+                    return True
+        elif isinstance(argument, (list, tuple)) and _is_among(storage, argument):
+            return True
+    return False

@@ -51,7 +51,8 @@ class Verdict:
 
     def as_json(self) -> dict[str, Any]:
         found, by_kind = self.report.findings, Counter[str]()
-        for row in found.at_peak if found else ():
+        rows = found.at_peak if found else []
+        for row in rows:
             by_kind[row.kind] += row.nbytes
         return {
             "format": FORMAT,
@@ -60,6 +61,7 @@ class Verdict:
             "needed_bytes": self.needed,
             "capacity_bytes": self.card.total,
             "by_kind": {kind.value: by_kind[kind] for kind in Kind},
+            "kv_cache_bytes": sum(row.nbytes for row in rows if row.is_kv_cache),
         }
 
 

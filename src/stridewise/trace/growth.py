@@ -41,6 +41,15 @@ class _Trend:
     of_items: _Rises
     last_requested: int = 0
     has_shrunk: bool = False
+    first_used: tuple[int, int] | None = None  # the step and the bytes
+
+    def bytes_per_step(self, steps: int) -> int:
+        step, nbytes = 1, self.first_bytes
+        # A tensor that gets larger may come from another line at first. Its start is no growth.
+        is_one_tensor = not self.of_items.go_on(steps)
+        if is_one_tensor and self.first_used and self.first_used[1] < self.last_bytes:
+            step, nbytes = self.first_used
+        return -(-(self.last_bytes - nbytes) // (steps - step))
 
 
 @dataclass
@@ -63,6 +72,8 @@ class Growth(Generic[Place]):
                 start, count = (nbytes, items) if self.steps == 1 else (0, 0)
                 of_bytes = _Rises(min(start, requested))
                 trend = self._trends[place] = _Trend(start, start, of_bytes, _Rises(count))
+            if nbytes and not trend.first_used:
+                trend.first_used = self.steps, nbytes
             trend.has_shrunk |= requested < trend.last_requested
             trend.last_bytes, trend.last_requested = nbytes, requested
             trend.of_bytes.note(requested, self.steps)
@@ -77,7 +88,7 @@ class Growth(Generic[Place]):
     def bytes_per_step(self) -> dict[Place, int]:
         """Tensors pile up, or only ever get larger. Batches of many sizes do neither."""
         return {
-            place: -(-(it.last_bytes - it.first_bytes) // (self.steps - 1))
+            place: it.bytes_per_step(self.steps)
             for place, it in self._trends.items()
             if it.last_bytes > it.first_bytes
             and (

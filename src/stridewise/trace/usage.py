@@ -23,6 +23,10 @@ class Kind(StrEnum):
     TEMPORARIES = "temporaries"
 
 
+# Reports show a KV cache apart from its kind, which is "activations" or "other".
+KV_CACHE = "KV cache"
+
+
 class Phase(StrEnum):
     FORWARD = "forward"
     BACKWARD = "backward"
@@ -45,6 +49,27 @@ class Site(NamedTuple):
     filename: str = ""
     lineno: int = 0
     module: str = ""
+    # The innermost line in an installed package that the user's line has called, if there is one.
+    library_file: str = ""
+    library_lineno: int = 0
+
+
+@dataclass(slots=True)
+class SwitchedOn:
+    """One call of a module that has checkpointing switched on."""
+
+    module: str
+    is_training: bool
+    has_run: bool = False  # a checkpoint
+    has_inner: bool = False  # module with a switch, which answers for itself
+    builds_a_graph: bool = False
+    has_returned: bool = False
+
+    @property
+    def is_skipped(self) -> bool:
+        """Memory can run out in the call, before the call reaches its checkpoint."""
+        is_too_late = self.has_returned or not self.is_training
+        return is_too_late and self.builds_a_graph and not (self.has_run or self.has_inner)
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +81,9 @@ class Item:
     if_kept: Kind | None = None  # while its kind is undecided
     born: int = 0  # 0 if it existed at the start
     outlived_backward: bool = False
+    is_kv_cache: bool = False
+    node: str = ""  # of autograd, if backward made the item
+    checkpointing: SwitchedOn | None = None
 
 
 @dataclass(slots=True)
@@ -65,7 +93,7 @@ class Sample:
     time: int
     total: int
     phase: Phase
-    by_kind: Counter[Kind] = field(default_factory=Counter)
+    by_kind: Counter[str] = field(default_factory=Counter)  # with KV_CACHE
 
 
 class Moment(NamedTuple):
@@ -81,7 +109,7 @@ class Usage:
         self.peak = Moment()
         self.alive: dict[Item, None] = {}
         self.by_site: dict[Site, tuple[int, int]] = {}  # bytes and items
-        self.ever_made: Counter[Site] = Counter()  # bytes
+        self.ever_made: dict[Site, int] = {}  # bytes
         self._undecided: dict[Kind, set[Item]] = {kind: set() for kind in Kind}
         self._freed_since_peak: list[Item] = []
         self._samples = [Sample(0, 0, Phase.NONE)]
@@ -103,24 +131,27 @@ class Usage:
             self._undecided[item.if_kept].add(item)
         nbytes, items = self.by_site.get(item.site, (0, 0))
         self.by_site[item.site] = (nbytes + item.nbytes, items + 1)
-        self.ever_made[item.site] += item.nbytes
+        self.ever_made[item.site] = self.ever_made.get(item.site, 0) + item.nbytes
         self.total += item.nbytes
         if self.total > self.peak_bytes:
             self.peak_bytes, self.peak = self.total, Moment(self.time, phase, item.site, steps_done)
             self._freed_since_peak.clear()
-        self._sample(phase)
+        if self.time > self._stretch_ends or self.total > self._samples[-1].total:
+            self._sample(phase)
 
     def remove(self, item: Item) -> None:
         del self.alive[item]
         self.total -= item.nbytes
         if item.if_kept:
-            self.label(item, item.kind)
+            self._undecided[item.if_kept].discard(item)
+            item.if_kept = None
         if item.born:
             nbytes, items = self.by_site[item.site]
             self.by_site[item.site] = (nbytes - item.nbytes, items - 1)
         if item.born <= self.peak.time:
             self._freed_since_peak.append(item)
-        _charge(self._samples, item)  # only now is its kind final
+        if self._samples[-1].time >= item.born:
+            _charge(self._samples, item)  # only now is its kind final
 
     def label(self, item: Item, kind: Kind) -> None:
         if item.if_kept:
@@ -148,11 +179,11 @@ class Usage:
         samples = [replace(it, by_kind=it.by_kind.copy()) for it in self._samples]
         samples.append(Sample(self.time + 1, self.total, Phase.NONE))
         newest_last = sorted(self.alive, key=lambda it: -it.born)
-        alive: Counter[Kind] = Counter()
+        alive: Counter[str] = Counter()
         for sample in samples:
             while newest_last and newest_last[-1].born <= sample.time:
                 item = newest_last.pop()
-                alive[item.if_kept or item.kind] += item.nbytes
+                alive[KV_CACHE if item.is_kv_cache else item.if_kept or item.kind] += item.nbytes
             sample.by_kind += alive
         return samples
 
@@ -170,7 +201,8 @@ class Usage:
 
 
 def _charge(samples: list[Sample], item: Item) -> None:
+    kind, born, nbytes = KV_CACHE if item.is_kv_cache else item.kind, item.born, item.nbytes
     for sample in reversed(samples):
-        if sample.time < item.born:
+        if sample.time < born:
             return
-        sample.by_kind[item.kind] += item.nbytes
+        sample.by_kind[kind] = sample.by_kind.get(kind, 0) + nbytes
