@@ -2,6 +2,7 @@
 
 import random
 import runpy
+from collections import Counter
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import stridewise as sw
 from stridewise.profiling.module_groups import grouped
 from stridewise.trace.growth import Growth
+from stridewise.trace.usage import Item, Kind, Phase, Site, Usage
 
 MIB = 2**20
 LIBRARY = """\
@@ -86,6 +88,18 @@ def test_groups_of_modules_count_each_byte_once():
         for group, nbytes in groups:
             inside = [name for name in sizes if f"{name}.".startswith(f"{group.name}.")]
             assert nbytes == sum(map(sizes.get, inside if group.is_whole else [group.name]))
+
+
+def test_each_sample_has_the_kinds_that_were_alive_then():
+    choose, usage, alive, expected = random.Random(0), Usage(), [], {0: Counter()}
+    for _ in range(1500):
+        alive.append(Item(choose.randrange(1, 100), choose.choice(list(Kind)), Site()))
+        usage.add(alive[-1], Phase.NONE, ())
+        expected[usage.time] = sum((Counter({item.kind: item.nbytes}) for item in alive), Counter())
+        while len(alive) > choose.randrange(40):
+            usage.remove(alive.pop(choose.randrange(len(alive))))
+    for sample in usage.samples()[:-1]:
+        assert sample.by_kind == expected[sample.time]
 
 
 def test_a_snapshot_with_no_history_has_no_peak(tmp_path):

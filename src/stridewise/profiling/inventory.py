@@ -69,8 +69,10 @@ class Inventory:
     def label(self, tensor: Tensor, kind: Kind, module: str) -> None:
         for storage in storages_of(tensor) or ():
             if entry := self.entries.get(id(storage)):
-                self.usages[entry.device].label(entry.item, kind)
-                entry.item.module = module or entry.item.module
+                item = entry.item
+                if item.if_kept or item.kind is not kind:
+                    self.usages[entry.device].label(item, kind)
+                item.module = module or item.module
 
     def keep(self, *kinds: Kind) -> None:
         self.catch_up()

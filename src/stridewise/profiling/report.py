@@ -140,10 +140,12 @@ def _about_checkpointing(rows: list[Row], total: int) -> str:
 
 def _by_module(rows: list[Row], total: int) -> Iterator[str | Part]:
     """Two tables, because other remedies help with the weights than with the activations."""
+    if not any(row.module for row in rows):
+        return
     has_explained = False
     for kinds, most, least in _MODULE_TABLES:
         alike = [row for row in rows if row.label in kinds]
-        if sum(row.nbytes for row in alike if row.module) < least * total:
+        if sum(row.nbytes for row in alike if _owner(row)) < least * total:
             continue
         groups = grouped(dict(_sums(alike, _owner)), most)
         shown = [(group, n) for group, n in groups[:most] if n >= _SMALLEST_SHARE * total]

@@ -4,12 +4,16 @@ It keeps what is alive, what was alive at the peak and a fixed number of samples
 does not depend on the length of the run.
 """
 
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 _MOST_SAMPLES = 256
+_TIME = attrgetter("time")
 
 
 class Kind(StrEnum):
@@ -113,6 +117,8 @@ class Usage:
         self._undecided: dict[Kind, set[Item]] = {kind: set() for kind in Kind}
         self._freed_since_peak: list[Item] = []
         self._samples = [Sample(0, 0, Phase.NONE)]
+        # Bytes that each sample from a position on still has to get. A loop for each item is slow.
+        self._unsettled: defaultdict[tuple[int, str], int] = defaultdict(int)
         self._stretch, self._stretch_ends = 1, 0
 
     def add_existing(self, item: Item) -> None:
@@ -151,7 +157,7 @@ class Usage:
         if item.born <= self.peak.time:
             self._freed_since_peak.append(item)
         if self._samples[-1].time >= item.born:
-            _charge(self._samples, item)  # only now is its kind final
+            self._charge(item)  # only now is its kind final
 
     def label(self, item: Item, kind: Kind) -> None:
         if item.if_kept:
@@ -176,6 +182,7 @@ class Usage:
 
     def samples(self) -> list[Sample]:
         """The last one is the present."""
+        self._settle()
         samples = [replace(it, by_kind=it.by_kind.copy()) for it in self._samples]
         samples.append(Sample(self.time + 1, self.total, Phase.NONE))
         newest_last = sorted(self.alive, key=lambda it: -it.born)
@@ -191,6 +198,7 @@ class Usage:
         samples = self._samples
         if self.time > self._stretch_ends:
             if len(samples) > _MOST_SAMPLES:
+                self._settle()
                 pairs = zip(samples[1::2], samples[2::2], strict=True)
                 samples[1:] = [max(pair, key=lambda it: it.total) for pair in pairs]
                 self._stretch *= 2
@@ -199,10 +207,18 @@ class Usage:
         elif self.total > samples[-1].total:
             samples[-1] = Sample(self.time, self.total, phase)
 
+    def _charge(self, item: Item) -> None:
+        """Adds a dead item to the samples in which it was alive."""
+        kind, last = KV_CACHE if item.is_kv_cache else item.kind, len(self._samples) - 1
+        self._samples[last].by_kind[kind] += item.nbytes  # at once: this one may be replaced
+        if (first := bisect_left(self._samples, item.born, key=_TIME)) < last:
+            self._unsettled[first, kind] += item.nbytes
+            self._unsettled[last, kind] -= item.nbytes
 
-def _charge(samples: list[Sample], item: Item) -> None:
-    kind, born, nbytes = KV_CACHE if item.is_kv_cache else item.kind, item.born, item.nbytes
-    for sample in reversed(samples):
-        if sample.time < born:
-            return
-        sample.by_kind[kind] = sample.by_kind.get(kind, 0) + nbytes
+    def _settle(self) -> None:
+        for kind in {kind for _, kind in self._unsettled}:
+            changes = (self._unsettled.get((at, kind), 0) for at in range(len(self._samples)))
+            for sample, nbytes in zip(self._samples, accumulate(changes), strict=True):
+                if nbytes:
+                    sample.by_kind[kind] += nbytes
+        self._unsettled.clear()
