@@ -96,7 +96,9 @@ def _unusual(path: str, links: list[Any]) -> _Link | None:
         child is owner.__defaults__ or child is owner.__kwdefaults__
     ):
         fix = "A default lives as long as its function. Use None as the default."
-        return _Link(f"a default argument of {owner.__qualname__}()", fix, 2)
+        parameters = inspect.signature(owner, follow_wrapped=False).parameters.values()
+        name = next((each.name for each in parameters if each.default is links[2]), "")
+        return _Link(f"a default argument of {owner.__qualname__}()", fix, 2, name)
     if isinstance(owner, MethodType) and child is owner.__self__:
         fix = "A bound method keeps its `self`. Delete it, or use weakref.WeakMethod."
         return _Link(f"the bound method {getattr(owner, '__qualname__', path)}", fix, 1, "self")
@@ -178,7 +180,7 @@ def _item(owner: Any, child: Any) -> str:
                 return f"[{key!r}]" if is_short else "[...]"
         return "[...]"
     if isinstance(owner, list | tuple | deque):
-        return f"[{_position(owner, child)}]"
+        return "[i]"
     return ""
 
 
