@@ -227,6 +227,27 @@ def test_checkpointing_that_is_on_and_did_not_run(options, cause):
         assert "Checkpointing" not in words(found)
 
 
+def test_a_librarys_own_checkpoint_counts():
+    class Again(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, block, x):
+            ctx.block, ctx.x = block, x.detach().requires_grad_()
+            return block(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            with torch.enable_grad():
+                return None, *torch.autograd.grad(ctx.block(ctx.x), ctx.x, grad)
+
+    with sw.profile("meta") as found:
+        block = Block(None).to("meta")
+        block.gradient_checkpointing = True
+        Again.apply(
+            block, torch.ones(2**16, 64, device="meta", requires_grad=True)
+        ).sum().backward()
+    assert "activations" in words(found) and "Checkpointing" not in words(found)
+
+
 def test_running_out_of_memory_before_backward_names_the_checkpointing():
     with sw.simulate_cuda("40MiB", values=False), pytest.raises(torch.OutOfMemoryError) as caught:
         tune(training=False, device="cuda")

@@ -122,10 +122,7 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
 
 def users_frame(thread: int | None = None) -> FrameType | None:
     """A GPU's backward runs in a thread with no such frame. Then `thread` is the one that waits."""
-    frame = users_line(frames_from(sys._getframe(1)), author_of)
-    if frame is None and thread is not None:
-        return users_line(frames_from(sys._current_frames().get(thread)), author_of)
-    return frame
+    return _users_and_library_frame(sys._getframe(1), thread)[0]
 
 
 def own_line(thread: int | None = None) -> tuple[str, int]:
@@ -135,19 +132,32 @@ def own_line(thread: int | None = None) -> tuple[str, int]:
 
 def own_and_library_line(thread: int | None = None) -> tuple[str, int, str, int]:
     """The user's line, and the innermost line of a package that it has called, if there is one."""
-    frame: FrameType | None = sys._getframe(1)
-    library, torch, known = None, Author.TORCH, _authors.get
-    while frame is not None:  # with no generator, because this runs at every allocation
+    frame, library = _users_and_library_frame(sys._getframe(1), thread)
+    if frame is None:
+        return "", 0, "", 0
+    if library is None:
+        return frame.f_code.co_filename, frame.f_lineno, "", 0
+    return frame.f_code.co_filename, frame.f_lineno, library.f_code.co_filename, library.f_lineno
+
+
+def _users_and_library_frame(
+    innermost: FrameType | None, thread: int | None
+) -> tuple[FrameType | None, FrameType | None]:
+    """What `users_line` finds, with no call for each frame. It runs at every allocation."""
+    frame, library = innermost, None
+    known, torch, package = _authors.get, Author.TORCH, Author.PACKAGE
+    while frame is not None:
         author = known(frame.f_code.co_filename) or author_of(frame)
-        if author is not torch:
-            if author is not Author.PACKAGE:
-                break
+        if author is package:
             library = library or frame
+        elif author is not torch:
+            if author is Author.USER:
+                return frame, library
+            return users_line(frames_from(innermost), author_of), None
         frame = frame.f_back
-    if frame is None or author is not Author.USER:
-        return (*own_line(thread), "", 0)
-    below = (library.f_code.co_filename, library.f_lineno) if library else ("", 0)
-    return (frame.f_code.co_filename, frame.f_lineno, *below)
+    if library is None and thread is not None:
+        return _users_and_library_frame(sys._current_frames().get(thread), None)
+    return library, None
 
 
 def package_of(filename: str) -> str:
@@ -159,8 +169,8 @@ def package_of(filename: str) -> str:
 
 def calling_frame() -> FrameType:
     """The frame that called torch or us. It may be in a package, below the user's line."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None and author_of(frame) is Author.TORCH:
+    frame, known, torch = sys._getframe(1), _authors.get, Author.TORCH
+    while (known(frame.f_code.co_filename) or author_of(frame)) is torch and frame.f_back:
         frame = frame.f_back
     return frame
 

@@ -8,6 +8,7 @@ from torch.nn import Module
 from torch.utils import checkpoint
 
 from stridewise._text.frames import frames_from
+from stridewise._torch.engine import is_in_backward
 from stridewise.profiling.watching import Args, tensors_in
 from stridewise.trace.usage import SwitchedOn
 
@@ -41,8 +42,10 @@ class Checkpointing(threading.local):
             attributes.get(switch) is True for switch in _SWITCHES
         ):
             self.call = SwitchedOn(name, module.training)
+            # Only a checkpoint calls a module in backward.
+            self.call.has_run = is_in_backward() or bool(outer and outer.has_run)
             if outer:
-                outer.has_inner, self.call.has_run = True, outer.has_run
+                outer.has_inner = True
 
     def leave(self, outer: SwitchedOn | None, *, has_returned: bool) -> None:
         """`outer` is what `call` was before `enter`."""

@@ -13,6 +13,7 @@ from torch.nn import Module, Parameter
 from stridewise._torch.tensors import member_tables
 from stridewise.memory.walk import walk
 from stridewise.profiling.inventory import Inventory
+from stridewise.profiling.module_calls import running
 from stridewise.profiling.storages import storages_of
 from stridewise.trace.ids import DeviceId
 from stridewise.trace.usage import Item, Site
@@ -86,7 +87,11 @@ def caches_given_to(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
         return []
     given = [args[at] for at in _positions(getattr(kind, "forward", None)) if at < len(args)]
     given += map(kwargs.get, filter(_may_be_a_cache, kwargs))
-    return [cache for cache in given if cache is not None and type(cache) is not bool]
+    caches = [cache for cache in given if cache is not None and type(cache) is not bool]
+    if len(running.modules) == 1:
+        return caches
+    # Each layer gets the whole cache, whose own code has marked all that it made.
+    return [cache for cache in caches if type(cache).__module__ != "transformers.cache_utils"]
 
 
 @lru_cache(maxsize=4096)

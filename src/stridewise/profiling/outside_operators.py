@@ -7,7 +7,6 @@ from functools import wraps
 from typing import Any
 from unittest.mock import patch
 
-from stridewise._text.frames import frames_from
 from stridewise._torch.lookup import look_up
 from stridewise._torch.modes import functions_off
 from stridewise._torch.process import FROM_DLPACK, has_started_cuda
@@ -27,9 +26,11 @@ def following_other_sources(tracker: Tracker) -> Iterator[None]:
             tracker.after(not_an_operator(), (), tensor)
 
     def adopt_buffer(_: Any, tensor: Any) -> None:
-        modules = (frame.f_globals.get("__name__") for frame in frames_from(sys._getframe()))
-        caller = next((module for module in modules if module != __name__), "")
-        if not str(caller).startswith("stridewise."):  # the simulator keeps its own bytes so
+        frame = sys._getframe(1)
+        while frame.f_globals is globals() and frame.f_back:
+            frame = frame.f_back
+        caller = str(frame.f_globals.get("__name__"))
+        if not caller.startswith("stridewise."):  # the simulator keeps its own bytes so
             adopt(None, tensor)
 
     def adopt_batch(_: Any, batch: Any) -> None:
