@@ -47,7 +47,7 @@ def test_the_whole_need_is_found_past_the_limit(fit):
     assert (figures["format"], figures["verdict"]) == (1, "does_not_fit")
     assert figures["by_kind"]["optimizer state"] == 32 * GIB
     assert sum(figures["by_kind"].values()) == figures["peak_bytes"] < figures["needed_bytes"]
-    assert figures["capacity_bytes"] == round(23.6 * GIB)
+    assert (figures["capacity_bytes"], figures["kv_cache_bytes"]) == (round(23.6 * GIB), 0)
 
 
 CASES = {

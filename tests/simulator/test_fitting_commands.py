@@ -54,7 +54,7 @@ def test_profile_explains_a_snapshot_and_never_runs_one(tmp_path, capsys):
         x = torch.ones(2**18, device="cuda")
         torch.cuda.memory._dump_snapshot(tmp_path / "run.pickle")
     assert main(["profile", str(tmp_path / "run.pickle")]) == 0 and x.nbytes == 2**20
-    assert "The peak was 1 MiB on GPU 0" in capsys.readouterr().out
+    assert "tensors used 1 MiB on GPU 0" in " ".join(capsys.readouterr().out.split())
     (tmp_path / "run.pickle").write_text("print('ran')")
     assert main(["profile", str(tmp_path / "run.pickle")]) == 2
     assert "not a memory snapshot" in (said := capsys.readouterr()).err and not said.out

@@ -28,7 +28,7 @@ def profile(device: str | torch.device | None = None) -> AbstractContextManager[
     - `at_peak`: a list of what was alive at the peak, with the largest row first. A row has the
       attributes `nbytes`, `kind`, `module`, `filename` and `lineno`. The kinds are `"parameters"`,
       `"gradients"`, `"optimizer state"`, `"activations"`, `"temporaries"` and `"other"`. Input data
-      and buffers are `"other"`.
+      and buffers are `"other"`. `is_kv_cache` is True for the rows of a KV cache.
     - `growth`: a list of the same rows, for the memory that grows from step to step. Here, `nbytes`
       is the growth in one step, and `holder` names the variable that holds the memory. Growth can
       be seen after three steps.
