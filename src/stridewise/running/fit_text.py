@@ -26,7 +26,13 @@ _EARLY = {
     Ending.NOT_SIMULATED: "the script uses something that is not simulated",
     Ending.CONFINED: "the script needs something that a dry run may not do",
 }
-_ALWAYS_TOLD = (Cause.NOT_REACHED, Cause.IDLE_OPTIMIZER, Cause.SIZES_VARY, Cause.COMPILED)
+_ALWAYS_TOLD = (
+    Cause.NOT_REACHED,
+    Cause.IDLE_OPTIMIZER,
+    Cause.SIZES_VARY,
+    Cause.COMPILED,
+    Cause.UNEVEN,
+)
 
 
 def as_words(verdict: Verdict, notices: list[str]) -> str:

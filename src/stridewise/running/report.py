@@ -34,6 +34,8 @@ class Cause(Enum):
     WAITS = auto()  # a loop that does no work, and may never end
     SKIPPED = auto()  # the script caught the simulator's refusal of an operator
     LARGEST_SIZE = auto()
+    UNEVEN = auto()  # we spread the tokens evenly over the experts
+    FEW_TOKENS = auto()  # some experts got none
     COMPILED = auto()
     OTHER_KERNEL = auto()
     RECURRENT = auto()

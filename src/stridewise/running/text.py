@@ -73,6 +73,18 @@ _CAUSES = {
         "The size of a result depends on values here, as the size of x[mask] does. It was given "
         "the largest size that is possible, so a GPU may need less:",
     ),
+    Cause.UNEVEN: (
+        "a router may spread the tokens unevenly",
+        "Values decide where data goes here, as a router sends tokens to experts. The figures "
+        "assume that the data is spread evenly. If it all goes to the same few experts, the peak "
+        "may be up to {more} higher:",
+    ),
+    Cause.FEW_TOKENS: (
+        "some experts got no token",
+        "The figures assume that a router spreads the tokens evenly over the experts. This batch "
+        "has too few tokens to reach every expert, so some gradients and optimizer state may not "
+        "be counted. To get an answer, use a larger batch:",
+    ),
     Cause.COMPILED: (
         "compiled code may need less",
         "A dry run does not compile. Code under torch.compile usually needs less memory for "
