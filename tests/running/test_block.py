@@ -44,7 +44,7 @@ def test_the_guard_for_macos_refuses_it_too(project, way, monkeypatch):
 def test_a_file_that_was_open_before_the_block_gets_no_made_up_value(project):
     features = np.memmap("best.pt", mode="r+")
     with sw.simulate_cuda(values=False):
-        x = torch.ones(len(features), device="cuda")
+        x = torch.randn(len(features), device="cuda")
         with pytest.raises(PermissionError, match=r"best\.pt was opened for writing"):
             features[:] = x.cpu().numpy()
     assert features.tobytes() == REAL
@@ -108,7 +108,7 @@ def test_an_older_model_and_its_optimizer_are_as_they_were(device):
 
 def test_a_leftover_tensor_fails_loudly_and_still_serves_another_such_block():
     with sw.simulate_cuda(values=False):
-        model, x = nn.Linear(4, 4).cuda(), torch.ones(4, device="cuda")
+        model, x = nn.Linear(4, 4).cuda(), torch.randn(4, device="cuda")
         torch.save(x, saved := io.BytesIO())
     uses = [lambda: x + 1, x.tolist, x.numpy, lambda: model(torch.ones(4))]
     uses += [lambda: torch.ones(4).copy_(x), lambda: torch.save(model.state_dict(), io.BytesIO())]
@@ -151,7 +151,7 @@ def test_one_block_leaves_no_tensor_for_the_next_to_find():
 def test_a_log_that_is_open_counts_and_output_that_pytest_has_moved_does_not(project):
     def read_a_value():
         with sw.simulate_cuda(values=False):
-            return torch.ones(1, device="cuda").item()
+            return torch.randn(1, device="cuda").item()
 
     moved = os.open("output.txt", os.O_WRONLY | os.O_CREAT)
     try:

@@ -26,6 +26,14 @@ def rows(n): return torch.ones(n, 1024)
 @torch.no_grad()
 def evaluate(): return model(rows(100_000).cuda()).mean().item()  # 24.4 GiB
 """
+ROUTER = """
+class Router(torch.nn.Module):
+    @torch.no_grad()
+    def forward(self, x):
+        counts = (x @ model.weight[:8].T).argmax(1).bincount()
+        return [model(part).sum() for part in x.split(counts.tolist())]
+step(rows(8)); step(rows(8))
+"""
 
 
 def test_the_whole_need_is_found_past_the_limit(fit):
@@ -107,6 +115,8 @@ for i in itertools.count(1):
     ),
     "a made-up size": ("step(rows(int(step(rows(8)) * 64)))", 3, "made-up value, at train.py:13"),
     "a made-up branch": ("if step(rows(8)).item() < 0.5: evaluate()", 3, "chose a branch"),
+    "a router": (ROUTER + "Router()(rows(4096).cuda())", 0, "spread evenly"),
+    "a router with little room": (ROUTER + "Router()(rows(300_000).cuda())", 3, "unevenly"),
     "a caught error": (
         "try: evaluate()\nexcept RuntimeError: pass\nsys.stdout = None\nos._exit(0)",
         1,
@@ -124,6 +134,7 @@ for i in itertools.count(1):
 
 
 SLOW = ("random lengths", "a leak", "a second optimizer", "a thread", "a periodic evaluation")
+SLOW += ("a router",)
 SLOW += ("a long batch from next", "a periodic leak", "a counter of the script's own")
 
 

@@ -12,6 +12,7 @@ class Guess(Enum):
     PRINTED = auto()
     FRACTION = auto()  # or a truth value
     WHOLE_NUMBER = auto()
+    SPREAD = auto()  # how many rows a router sent somewhere, or whether it sent any
     # A GPU may need less memory.
     LARGEST_SIZE = auto()
     COMPILED = auto()

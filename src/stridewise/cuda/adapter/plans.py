@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from stridewise._torch.modes import dispatch_mode_on, modes_off, only_dispatch_mode
-from stridewise.cuda.adapter.hollow import Layout, has_no_values
+from stridewise.cuda.adapter.hollow import Layout, values_of
 from stridewise.cuda.adapter.memory import require_plain
 from stridewise.cuda.adapter.operators import Traits
 from stridewise.cuda.adapter.refusals import refusal
@@ -69,10 +69,11 @@ def _counts(func: Any, traits: Traits, args: Args, kwargs: Kwargs) -> tuple[int,
     if traits.row.masks is None:
         return ()
     masks = traits.row.masks(by_name(func, args, kwargs))
-    if any(map(has_no_values, masks)):
-        return None
     with modes_off():
-        return tuple(int(torch.count_nonzero(mask)) for mask in masks)
+        valued = [values for values in map(values_of, masks) if values is not None]
+        if len(valued) < len(masks):
+            return None
+        return tuple(int(torch.count_nonzero(values)) for values in valued)
 
 
 def _key(value: Any, traits: Traits) -> object:

@@ -11,7 +11,7 @@ from stridewise.cuda.adapter import fused, recurrent
 from stridewise.cuda.adapter.attention import attention
 from stridewise.cuda.adapter.autocast import Autocast
 from stridewise.cuda.adapter.devices import CUDA
-from stridewise.cuda.adapter.hollow import has_no_values
+from stridewise.cuda.adapter.hollow import has_no_values, spread_of
 from stridewise.cuda.adapter.memory import Memory
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.guesses import Guess
@@ -49,7 +49,7 @@ class Variants:
         }
 
     def _one_hot(self, func: Any, tensor: Tensor, num_classes: int = -1) -> Any:
-        if num_classes == -1 and has_no_values(tensor):
+        if num_classes == -1 and has_no_values(tensor) and not spread_of(tensor):
             raise refusal("one_hot with no values and no num_classes", "Pass num_classes.")
         return self._mode.call(func, (tensor, num_classes), {}, reads_on_cpu_only=num_classes != -1)
 

@@ -6,6 +6,7 @@ from itertools import takewhile
 from types import FrameType
 
 from stridewise._text.frames import Author, SourceLine, author_of, frames_from
+from stridewise.cuda.guesses import Guess
 from stridewise.running.inside.flow import Branch, Flow, Role
 from stridewise.running.inside.source import LOOPS, Reached, Source
 from stridewise.running.report import Cause, Doubt
@@ -18,17 +19,19 @@ class MadeUp:
         self._sizes: dict[SourceLine, int] = {}  # with the peak before the number was read
         self._branches: dict[tuple[Source, Branch], int] = {}
 
-    def note_read(self, frame: FrameType, is_whole: bool, peak: int) -> None:
+    def note_read(self, frame: FrameType, guess: Guess, peak: int) -> None:
+        is_whole = guess is Guess.WHOLE_NUMBER
         callers = (it for it in frames_from(frame) if author_of(it) is not Author.TORCH)
         # What the user's function returns to a library is that library's own business.
         frames = list(takewhile(lambda it: author_of(it) is author_of(frame), callers))
-        if (site := (is_whole, *((it.f_code, it.f_lasti) for it in frames[:3]))) in self._sites:
+        if (site := (guess, *((it.f_code, it.f_lasti) for it in frames[:3]))) in self._sites:
             return
         self._sites.add(site)
         flow = Flow(frames)
         flow.from_a_read(Role.WHOLE if is_whole else Role.FRACTION)
         read = SourceLine.at(frame.f_code.co_filename, frame.f_lineno)
-        for line in (read, *flow.sizes) if flow.sizes else ():
+        # The sizes that a router decides have a doubt of their own, with a bound.
+        for line in (read, *flow.sizes) if flow.sizes and guess is not Guess.SPREAD else ():
             self._sizes.setdefault(line, peak)
         for branch in flow.branches:
             self._branches.setdefault(branch, peak)

@@ -15,6 +15,7 @@ from stridewise._text.frames import (
     users_frame,
 )
 from stridewise.cuda.adapter.device import Device
+from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
 from stridewise.cuda.adapter.patches.making import refuser
 from stridewise.cuda.guesses import Guess
 from stridewise.profiling.module_calls import running
@@ -57,7 +58,7 @@ class Witness:
 
     def _note_guess(self, guess: Guess) -> None:
         peak = self._allocator.most_ever_allocated
-        if guess not in (Guess.PRINTED, Guess.FRACTION, Guess.WHOLE_NUMBER):
+        if guess not in (Guess.PRINTED, Guess.FRACTION, Guess.WHOLE_NUMBER, Guess.SPREAD):
             if guess not in self._guesses:
                 self._guesses[guess] = SourceLine.at(*own_line()), peak
             return
@@ -71,7 +72,7 @@ class Witness:
             and frame
             and (running.modules or author_of(frame) is Author.USER)
         ):
-            self._made_up.note_read(frame, guess is Guess.WHOLE_NUMBER, peak)
+            self._made_up.note_read(frame, guess, peak)
 
     def doubts(self, found: Findings) -> Iterator[tuple[Doubt, int]]:
         """Each with the peak up to the moment when it began."""
@@ -85,6 +86,17 @@ class Witness:
                 yield Doubt(Cause.SKIPPED, line), found.peak_bytes
             else:
                 yield Doubt(_SMALLER[guess], line, 0, may_be_less=True), peak
+        if isinstance(transfers := self._gpu.transfers, TransfersWithNoValues):
+            for line, more, may_be_less in transfers.routing.unevenness():
+                yield (
+                    Doubt(
+                        Cause.UNEVEN if more is not None else Cause.FEW_TOKENS,
+                        line,
+                        more,
+                        may_be_less,
+                    ),
+                    transfers.routing.peak_before,
+                )
         most, kernel = self._gpu.kernels.workspaces.highest
         if kernel and most > found.peak_bytes:
             yield Doubt(Cause.INSIDE_A_KERNEL, kernel, most - found.peak_bytes), found.peak_bytes

@@ -10,29 +10,30 @@ from stridewise._torch.modes import modes_off, operator_named, operators_named
 from stridewise.cuda.adapter.hollow import (
     Layout,
     as_scalar,
+    forget_a_part,
     forget_values,
     has_no_values,
     hollow,
-    keeps_values,
     resize,
     set_stand_in,
+    spread_of,
     stand_in_of,
 )
 from stridewise.cuda.adapter.kernels import ITEM, Kernels, why_it_waits
 from stridewise.cuda.adapter.no_values import stand_ins
+from stridewise.cuda.adapter.no_values.known import SMALL, is_float, is_weight
+from stridewise.cuda.adapter.no_values.routing import HISTOGRAMS, LARGEST_SPREAD
 from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
 from stridewise.cuda.adapter.operands import Operands
-from stridewise.cuda.adapter.operators import Traits
-from stridewise.cuda.adapter.placing import Placement
+from stridewise.cuda.adapter.operators import Traits, traits_of
+from stridewise.cuda.adapter.placing import Placement, lay_out
 from stridewise.cuda.adapter.plans import Argument, is_bounded, layouts_in, map_results
 from stridewise.cuda.adapter.refusals import NotSimulatedError
+from stridewise.cuda.adapter.table.launch import by_name
 from stridewise.cuda.guesses import Assumption, Guess
 from stridewise.cuda.machine import Touch
 from stridewise.profiling.watching import Args, Kwargs, map_tensors, tensors_in
-from stridewise.trace.settings import MIB
 
-# On the host, small tensors are real. A sampler, a schedule and an optimizer's count need that.
-_LARGEST_REAL, _LARGEST_REAL_INTEGERS = MIB, 64 * MIB
 _BOUNDED = (
     "The size of the result of {} depends on values. It was given the largest size that is "
     "possible, so a GPU may need less memory."
@@ -40,7 +41,9 @@ _BOUNDED = (
 _UNKNOWN = "The results of the operator {} are counted. Any temporaries inside it are not."
 _IS_LEFT_ALIGNED = operator_named("_nested_tensor_from_mask_left_aligned")  # of TransformerEncoder
 _EQUAL, _PACK = operator_named("equal"), operator_named("_pack_padded_sequence")
-_INDEX = operator_named("index.Tensor")
+_UNINITIALISED = traits_of(operator_named("empty.memory_format"))
+_INDEX, _COPY = operator_named("index.Tensor"), operator_named("copy_.default")
+_FILLING = operators_named("copy_ fill_ zero_ random_")
 # They change some elements at most, so the tensor's made-up value stays.
 _WRITING_A_PART = operators_named(
     "index_put_ masked_fill_ masked_scatter_ _amp_update_scale_ "
@@ -57,7 +60,8 @@ class KernelsWithNoValues(Kernels):
             self._memory.before_write(args[0])
         if is_resize and (has_no_values(args[0]) or not args[0].numel()):
             layout = self._plan(func, args, kwargs, traits).results.layout
-            if _is_too_large(layout) and not args[0].untyped_storage().nbytes():
+            is_large = not self._transfers.known.is_result_on_cpu(layout, _UNINITIALISED, [])
+            if is_large and not args[0].untyped_storage().nbytes():
                 forget_values(args[0].untyped_storage())
             if has_no_values(args[0]):
                 self._make_room(args[0], layout)
@@ -85,48 +89,112 @@ class KernelsWithNoValues(Kernels):
     def _on_host(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
         tensors = tensors_in([args, *kwargs.values()])
         is_meta = str(kwargs.get("device")) == "meta" or any(it.is_meta for it in tensors)
-        if traits.is_factory or not any(map(has_no_values, tensors)):
-            if is_meta or not self._is_large(func, args, kwargs, traits, tensors):
+        is_unknown = any(map(has_no_values, tensors))
+        if is_meta or (not is_unknown and traits.row.is_a_question):
+            return func(*args, **kwargs)
+        if traits.is_factory or not is_unknown:
+            layouts = self._layouts_on_host(func, args, kwargs, traits, tensors)
+            known = self._transfers.known
+            if all(known.is_result_on_cpu(layout, traits, tensors) for layout in layouts) and not (
+                is_unknown and any(_is_large_float(layout) for layout in layouts)
+            ):
                 for tensor in tensors_in(traits.written_arguments(args, kwargs)):
                     self._memory.before_write(tensor)
-                return func(*args, **kwargs)
-        elif is_meta:
-            return func(*args, **kwargs)
+                result = func(*args, **kwargs)
+                if any(layout.nbytes > SMALL for layout in layouts):
+                    known.count(tensors_in(result))
+                return result
         if traits.row.is_a_question:
             return self._read(func, args, kwargs)
-        return self._without_running(func, args, kwargs, traits, on_device=False)
+        return self._unknown(func, args, kwargs, traits, tensors, on_device=False)
 
-    def _is_large(
+    def _layouts_on_host(
         self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, tensors: list[Tensor]
-    ) -> bool:
-        if traits.written and not (traits.may_resize and _has_empty_out(kwargs)):
-            return False
-        if traits.waits or not all(it.layout is torch.strided for it in tensors):
-            return False
+    ) -> list[Layout]:
+        """Of the results that may be too large to compute."""
+        is_resized = traits.may_resize and _has_empty_out(kwargs)
+        if traits.written and not is_resized and not traits.is_random:
+            return []
+        if traits.waits or not all(tensor.layout is torch.strided for tensor in tensors):
+            return []
         try:
-            layouts = layouts_in(self._plan(func, args, kwargs, traits).results)
+            return layouts_in(self._plan(func, args, kwargs, traits).results)
         except (NotSimulatedError, RuntimeError, IndexError, ValueError, TypeError):
-            return False  # the real kernel can do it, or gives the real error
-        return any(map(_is_too_large, layouts))
+            return []  # the real kernel can do it, or gives the real error
 
-    def _gives_known_values(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> bool:
-        """Token ids, masks and lengths decide shapes and branches, and are cheap to compute."""
-        given = [] if traits.is_factory else tensors_in([args, *kwargs.values()])
-        if traits.is_foreign or any(map(has_no_values, given)):
-            return False
+    def _known(
+        self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, given: list[Tensor]
+    ) -> Any:
+        """Really runs an operator of the GPU, if its results are known. Or gives NotImplemented."""
+        if func in _FILLING and not any(map(has_no_values, given[1:])):
+            with modes_off():
+                self._transfers.before_filling(args[0])
+        is_unknown = any(map(has_no_values, given)) or any(map(is_weight, given))
+        if traits.is_foreign or (is_unknown and not traits.is_factory):
+            return NotImplemented
+        known = self._transfers.known
         try:
             layouts = layouts_in(self._plan(func, args, kwargs, traits).results)
         except (NotSimulatedError, RuntimeError, IndexError):  # only values can give the shape
-            return bool(given)
-        return all(keeps_values(it.dtype, it.nbytes) for it in layouts)
-
-    def _really_run(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
-        result = func(*args, **kwargs)
+            if traits.is_factory:
+                return NotImplemented
+            layouts = []
+        has_floats = any(is_float(layout.dtype) for layout in layouts)
+        if (is_unknown and traits.is_like and has_floats) or not all(
+            known.is_result_on_gpu(layout, traits) for layout in layouts
+        ):
+            return NotImplemented
+        try:
+            result = (traits.row.on_cpu or func)(*args, **kwargs)
+        except NotImplementedError:  # the CPU has no such kernel, or none for this dtype
+            return NotImplemented
         for tensor in tensors_in(result):
             self._follow_growth(tensor)
-            if not keeps_values(tensor.dtype, tensor.untyped_storage().nbytes()):
+        new = self._new_among(result, traits)
+        if has_floats and not traits.waits:
+            lay_out(new, layouts)
+        for tensor in new.values():
+            if known.fits_on_gpu(tensor.dtype, tensor.untyped_storage().nbytes()):
+                known.count([tensor])
+            else:
                 forget_values(tensor.untyped_storage())
         return result
+
+    def _unknown(
+        self,
+        func: Any,
+        args: Args,
+        kwargs: Kwargs,
+        traits: Traits,
+        given: list[Tensor],
+        *,
+        on_device: bool,
+    ) -> Any:
+        routing = self._transfers.routing
+        if routing.is_used and not traits.is_factory:
+            with modes_off():
+                if traits.row.masks:
+                    routing.note_masks(traits.row.masks(by_name(func, args, kwargs)))
+                if routing.reaches_result(func, traits, args, given) and self._fits_a_spread(
+                    func, args, kwargs, traits
+                ):
+                    return routing.run(func, traits, args, kwargs)
+        if func in HISTOGRAMS:
+            with modes_off():
+                if (counts := routing.count_evenly(func, args, kwargs)) is not None:
+                    return counts
+        result = self._without_running(func, args, kwargs, traits, on_device=on_device)
+        if func in stand_ins.CHOOSING:
+            with modes_off():
+                routing.choose(func, args, kwargs, result)
+        return result
+
+    def _fits_a_spread(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> bool:
+        try:
+            layouts = layouts_in(self._plan(func, args, kwargs, traits).results)
+        except NotSimulatedError:  # only values can give the shape
+            return True
+        return all(layout.nbytes <= LARGEST_SPREAD for layout in layouts)
 
     def _upload_if_filled(self, tensor: Tensor) -> None:
         """There is nothing to upload."""
@@ -148,7 +216,10 @@ class KernelsWithNoValues(Kernels):
         unknown = [it for it in tensors_in(args) if has_no_values(it)]
         if not unknown:
             return func(*args, **kwargs)
-        self._transfers.note_a_read(unknown[0] if func is ITEM else None)
+        with modes_off():
+            self._transfers.note_a_read(unknown[0] if func is ITEM else None)
+            if func is ITEM and (spread := spread_of(args[0])):
+                return func(spread.seen_as(args[0]))
         if func is _IS_LEFT_ALIGNED:
             return False
         if func is _EQUAL and args[0].shape != args[1].shape:
@@ -170,10 +241,10 @@ class KernelsWithNoValues(Kernels):
     def _make_and_queue(
         self, func: Any, args: Args, kwargs: Kwargs, traits: Traits, touches: list[Touch]
     ) -> Any:
-        if self._gives_known_values(func, args, kwargs, traits):
-            result = self._really_run(func, args, kwargs)
-        else:
-            result = self._without_running(func, args, kwargs, traits, on_device=True)
+        given = tensors_in([args, *kwargs.values()])
+        result = self._known(func, args, kwargs, traits, given)
+        if result is NotImplemented:
+            result = self._unknown(func, args, kwargs, traits, given, on_device=True)
         new = self._new_among(result, traits)
         placement = Placement(self._memory, self._steps(func, args, kwargs, traits), new)
         if traits.may_resize:
@@ -228,6 +299,7 @@ class KernelsWithNoValues(Kernels):
         if isinstance(result, Layout):
             if on_device:
                 self._memory.require_room_for(result.nbytes)
+                self._transfers.routing.note_result(result)
             return hollow(result, stand_ins.of_result(func, traits, args, kwargs, result.dtype))
         return result
 
@@ -244,15 +316,18 @@ class KernelsWithNoValues(Kernels):
                 for part in tensors_in(tensor):
                     forget_values(part.untyped_storage())
                 continue
-            forget_values(tensor.untyped_storage())
-            if func not in _WRITING_A_PART:
-                set_stand_in(tensor, stand_ins.of_result(func, traits, args, kwargs, tensor.dtype))
+            if func in _WRITING_A_PART:
+                forget_a_part(tensor)
+                continue
+            # `generate` writes one token at a time, into a buffer that is full of padding.
+            is_a_token = func is _COPY and not is_float(tensor.dtype) and has_no_values(args[1])
+            stand_in = stand_ins.of_result(func, traits, args, kwargs, tensor.dtype)
+            set_stand_in(tensor, stand_in, for_all=is_a_token)
 
 
 def _has_empty_out(kwargs: Kwargs) -> bool:
     return any(not it.numel() for it in tensors_in(list(kwargs.values())))
 
 
-def _is_too_large(layout: Layout) -> bool:
-    is_integer = not (layout.dtype.is_floating_point or layout.dtype.is_complex)
-    return layout.nbytes > (_LARGEST_REAL_INTEGERS if is_integer else _LARGEST_REAL)
+def _is_large_float(layout: Layout) -> bool:
+    return is_float(layout.dtype) and layout.nbytes > SMALL

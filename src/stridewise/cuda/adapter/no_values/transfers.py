@@ -8,13 +8,16 @@ from torch import Tensor
 from stridewise.cuda.adapter.hollow import (
     Layout,
     as_scalar,
+    give_bytes,
     has_no_values,
     hollow,
-    keeps_values,
     set_stand_in,
+    spread_of,
     stand_in_of,
 )
 from stridewise.cuda.adapter.memory import Buffer, Memory
+from stridewise.cuda.adapter.no_values.known import Known, is_float, is_weight
+from stridewise.cuda.adapter.no_values.routing import Routing
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.adapter.transfers import Transfers
 from stridewise.cuda.guesses import Guess
@@ -34,12 +37,19 @@ class TransfersWithNoValues(Transfers):
     def __init__(self, machine: Machine, memory: Memory) -> None:
         super().__init__(machine, memory)
         self._reads, self._modules_called = 0, 0
+        self.known, self.routing = Known(), Routing(machine)
 
     def note_a_read(self, tensor: Tensor | None, why: str = "") -> None:
         """A loop that waits for a value to change would never end."""
         dtype = torch.bool if tensor is None else tensor.dtype
-        is_whole = not (dtype.is_floating_point or dtype.is_complex or dtype is torch.bool)
+        is_whole = not (is_float(dtype) or dtype is torch.bool)
         guess = Guess.WHOLE_NUMBER if is_whole else Guess.FRACTION
+        spread = None if tensor is None or why == "print" else spread_of(tensor)
+        if tensor is not None and spread and running.modules:
+            if spread.is_count and is_whole:
+                self.routing.note_counts(tensor, spread)
+            if spread.is_count or dtype is torch.bool:
+                guess = Guess.SPREAD
         self._machine.note(_STAND_IN, Guess.PRINTED if why == "print" else guess)
         self._memory.before_export()
         self._reads = self._reads + 1 if self._modules_called == running.calls else 0
@@ -53,18 +63,38 @@ class TransfersWithNoValues(Transfers):
         if not has_no_values(tensor):
             return tensor
         self.note_a_read(tensor, why)
+        if spread := spread_of(tensor):
+            return spread.seen_as(tensor).clone()
         filled = as_scalar(tensor).expand(tensor.shape)
         return filled.contiguous() if tensor.nbytes <= _LARGEST_FILLED else filled
 
     def _empty_like(self, source: Tensor, **options: Any) -> Tensor:
         layout = Layout.of(torch.empty_like(source, device="meta", **options))
-        is_known = not has_no_values(source) and keeps_values(layout.dtype, layout.nbytes)
-        return torch.empty_like(source, **options) if is_known else hollow(layout, 1)
+        if has_no_values(source) or (is_weight(source) and not self._memory.on_device(source)):
+            return hollow(layout, 1)
+        if not self.known.fits_on_gpu(layout.dtype, layout.nbytes):
+            return hollow(layout, 1)
+        self.known.count([moved := torch.empty_like(source, **options)])
+        return moved
+
+    def before_filling(self, to: Tensor) -> None:
+        """Known values will replace all the elements, so a buffer for ids becomes known again."""
+        storage = to.untyped_storage()
+        is_whole = to.is_contiguous() and to.nbytes == storage.nbytes()
+        is_for_ids = not is_float(to.dtype) and self.known.fits_on_gpu(to.dtype, to.nbytes)
+        if is_whole and is_for_ids and has_no_values(to) and self._memory.on_device(to):
+            give_bytes(storage)
 
     def _fill(self, to: Tensor, source: Tensor) -> None:
         source.expand(to.shape)  # raises if the shapes do not fit
-        if has_no_values(to) or has_no_values(source):
-            set_stand_in(to, stand_in_of(source))
+        if not has_no_values(source):
+            self.before_filling(to)
+        if spread := spread_of(source):
+            self.routing.copy(to, source, spread)
+        elif has_no_values(to) or has_no_values(source):
+            # The first element of a weight could be 0, or anything else.
+            is_data = has_no_values(source) or not is_float(source.dtype)
+            set_stand_in(to, stand_in_of(source) if is_data else 1)
         else:
             self._memory.before_write(to)
             to.copy_(source)

@@ -60,6 +60,14 @@ def _unique(launch: Launch) -> Any:
     return x.new_empty(x.numel()), inverse, counts
 
 
+def _histc(x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+    """Only a GPU counts integers."""
+    if x.is_floating_point():
+        return torch.histc(x, *args, **kwargs)
+    return torch.histc(x.double(), *args, **kwargs).to(x.dtype)
+
+
+give("histc.default", on_cpu=_histc)
 give("nonzero.default", masks=lambda given: [given["self"]])
 give("masked_select.default", masks=lambda given: [given["mask"]])
 give("_unique2.default _unique.default unique_consecutive.default", is_bounded=True)
