@@ -118,7 +118,9 @@ def assert_unchanged(**tensors: Any) -> Iterator[None]:
     for name, state in states.items():
         its_writes = Writes(write for write in found if write.target == name)
         sentence = state.changed()
-        if not sentence and its_writes and _has_no_values(tensors[name]):
+        # A run with no values may keep the values of a tensor, and not those of our copy.
+        compared = [tensors[name], *state.copies]
+        if not sentence and its_writes and any(map(_has_no_values, compared)):
             sentence = f"{opening(name)} has no values to compare, and an operation wrote to it"
         if sentence:
             raise _changed(sentence, its_writes, name, tensors)

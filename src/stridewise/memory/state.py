@@ -29,6 +29,10 @@ class State:
         found = pieces(self._array, self._name) + index_pieces(self._array)
         return [(piece.array, self._name + piece.suffix) for piece in found]
 
+    @property
+    def copies(self) -> list[Array]:
+        return [values for _, _, values in self._before]
+
     def _version_now(self) -> int | None:
         return version(self._array) if isinstance(self._array, torch.Tensor) else None
 
