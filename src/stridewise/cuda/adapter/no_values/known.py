@@ -14,9 +14,8 @@ from stridewise.cuda.adapter.hollow import Layout
 from stridewise.cuda.adapter.operators import Traits
 from stridewise.trace.settings import MIB
 
-SMALL = (
-    MIB  # on the CPU, such a tensor is real whatever made it: a sampler and a schedule need that
-)
+# On the CPU, such a tensor is real whatever made it: a sampler and a schedule need that.
+SMALL = MIB
 _ON_THE_GPU, _INTEGERS_ON_THE_CPU, _CONSTANTS_ON_THE_CPU = 8 * MIB, 64 * MIB, 16 * MIB
 _OF_BYTES = 2**14  # a generator's state; larger tensors of bytes are images and quantized weights
 # A checkpoint's weights look like any other data, so the floats also have limits on their total.
