@@ -73,7 +73,7 @@ class Functions(TorchFunctionMode):
             **reading.handlers(),
             **dict.fromkeys(_ANSWERS, self._answer),
             **dict.fromkeys(_FROM_DATA, self._from_data),
-            self._parse_to: lambda func, *args, **kwargs: func(*args, **kwargs),
+            self._parse_to: _parse_device,
             torch.device: _device,
             Tensor.to: lambda _, *args, **kwargs: self.to(*args, **kwargs),
             Tensor.cuda: self._cuda,
@@ -192,11 +192,7 @@ class Functions(TorchFunctionMode):
         flags = [position for position, it in enumerate(args) if isinstance(it, bool)]
         copy = args[flags[1]] if len(flags) > 1 else kwargs.get("copy", False)
         words = list(args[: flags[1]] if len(flags) > 1 else args)
-        if words and type(words[0]) is int:
-            words[0] = f"cuda:{words[0]}"
-        if type(options.get("device")) is int:
-            options["device"] = f"cuda:{options['device']}"
-        device, dtype, non_blocking, layout = self._parse_to(*words, **options)
+        device, dtype, non_blocking, layout = _parse_device(self._parse_to, *words, **options)
         was_on_device = self._memory.on_device(tensor)
         if any(map(self._memory.on_device, [*words, *options.values()])):
             device = CUDA
@@ -290,3 +286,12 @@ def _clear_our_frames(error: BaseException | None) -> None:
 def _device(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A bare number stands for a GPU."""
     return func("cuda", *args) if args and type(args[0]) is int else func(*args, **kwargs)
+
+
+def _parse_device(parse: Any, *words: Any, **options: Any) -> Any:
+    """For the arguments of `to`. A number names a GPU, which a CPU build of torch does not know."""
+    if words and type(words[0]) is int:
+        words = (f"cuda:{words[0]}", *words[1:])
+    if type(options.get("device")) is int:
+        options["device"] = f"cuda:{options['device']}"
+    return parse(*words, **options)
