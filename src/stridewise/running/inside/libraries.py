@@ -1,48 +1,32 @@
 """Changes to libraries that let a confined script carry on. None of them is needed for safety."""
 
 import errno
-import json
 import os
 import shutil
-import struct
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import ExitStack
 from functools import partial, partialmethod
-from importlib.abc import MetaPathFinder
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from stridewise._text.frames import running_frames, variables_of
-from stridewise._torch.modes import modes_off
-from stridewise.cuda.adapter.hollow import has_no_values
+from stridewise.cuda.adapter.patches.imports import patched_once_imported
 
 _UPLOADS = ("create_commit", "upload_file", "upload_folder", "upload_large_folder", "create_branch")
-
-
-class _AfterImport(MetaPathFinder):
-    """A library reads its settings when it is imported, so we must not import it first."""
-
-    def __init__(self, changes: dict[str, Callable[[Any], None]]) -> None:
-        self._changes = changes
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        spec: Any = PathFinder.find_spec(name, path) if name in self._changes else None
-        if spec is not None:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: execute(module) or self._changes[name](module)
-        return spec
+_for_good = ExitStack()
 
 
 def _after_import(changes: dict[str, Callable[[Any], None]]) -> None:
-    sys.meta_path.insert(0, _AfterImport(changes))
-    for name in changes.keys() & sys.modules.keys():
-        changes[name](sys.modules[name])
+    """A library reads its settings when it is imported, so we must not import it first."""
+
+    def change(module: Any) -> tuple[()]:
+        changes[module.__name__](module)
+        return ()
+
+    _for_good.enter_context(patched_once_imported(dict.fromkeys(changes, change)))
 
 
 def end_lightnings_training() -> None:
@@ -77,7 +61,6 @@ def install(withheld: Counter[str]) -> None:
     changes: dict[str, Callable[[Any], None]] = {
         "huggingface_hub.hf_api": partial(_answer_for_the_hub, withheld),
         "mlflow.tracking._tracking_service.registry": _track_in_a_folder,
-        "safetensors.torch": _save_with_holes,
     }
     _after_import(changes)
     for name in ("rename", "replace"):
@@ -126,34 +109,3 @@ def _track_in_a_folder(mlflow: Any) -> None:
     registry, folder = mlflow.TrackingStoreRegistry, Path(tempfile.gettempdir(), ".cache", "mlflow")
     original, os.environ["MLFLOW_ALLOW_FILE_STORE"] = registry.get_store, "true"
     registry.get_store = lambda stores, *_, **__: original(stores, folder.as_uri())
-
-
-def _save_with_holes(safetensors: Any) -> None:
-    """The weights of a large model would fill the disk with zeros. A hole in a file is free."""
-    original, names = safetensors.save_file, {it: name for name, it in safetensors._TYPES.items()}
-
-    def save_file(tensors: dict[str, torch.Tensor], filename: Any, metadata: Any = None) -> None:
-        if not any(map(has_no_values, tensors.values())):
-            original(tensors, filename, metadata)
-            return
-        header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
-        ordered, end = sorted(tensors.items(), key=lambda it: -it[1].itemsize), 0
-        for name, tensor in ordered:
-            span = [end, end := end + tensor.nbytes]
-            header[name] = {
-                "dtype": names[tensor.dtype],
-                "shape": tensor.shape,
-                "data_offsets": span,
-            }
-        text = json.dumps(header).encode()
-        text += b" " * (-len(text) % 8)
-        with Path(filename).open("wb") as file, modes_off():
-            file.write(struct.pack("<Q", len(text)) + text)
-            for _, tensor in ordered:
-                if has_no_values(tensor):
-                    file.seek(tensor.nbytes, os.SEEK_CUR)
-                else:
-                    file.write(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
-            file.truncate()
-
-    safetensors.save_file = save_file
