@@ -18,6 +18,7 @@ from stridewise.cuda.adapter.patches import (
     storages,
     supplied,
     triton_kernels,
+    weights,
 )
 from stridewise.cuda.adapter.patches.imports import patched_once_imported
 
@@ -52,6 +53,7 @@ def patched() -> Iterator[None]:
             other_devices.answers_forgotten(),
             supplied.supplying(),
             patched_once_imported(_PATCHERS),
+            weights.not_loaded(),
         ):
             yield
     finally:
