@@ -13,6 +13,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TypeVar
 
+from stridewise._text import notebooks
 from stridewise._text.words import plain
 
 Entry = TypeVar("Entry")
@@ -51,6 +52,9 @@ class SourceLine:
             return self.filename.partition(_FOREIGN)[2].removesuffix(">")
         if _NOTEBOOK_CELL.search(self.filename):
             return f"line {self.lineno}"
+        if notebooks.is_a_notebook(self.filename):
+            cell, lineno = notebooks.locate(self.filename, self.lineno)
+            return f"{plain(Path(cell).name)}, line {lineno}"
         return f"{plain(Path(self.filename).name)}:{self.lineno}"
 
 

@@ -31,6 +31,7 @@ class Cause(Enum):
     COLLECTED_LESS = auto()  # a shortened loop collected data, which then went to the GPU
     IDLE_OPTIMIZER = auto()
     NOT_REACHED = auto()
+    COMMAND = auto()  # of a notebook; it was not run, and may start a program that uses the GPU
     WAITS = auto()  # a loop that does no work, and may never end
     SKIPPED = auto()  # the script caught the simulator's refusal of an operator
     LARGEST_SIZE = auto()

@@ -58,6 +58,11 @@ _CAUSES = {
         "This code was not reached, and it may use the GPU, as an evaluation does. To get an "
         "answer, make the script reach it sooner, or run for longer with a larger --steps:",
     ),
+    Cause.COMMAND: (
+        "a command in the notebook was not run",
+        "A notebook's shell commands and magics are not run, and this one may use the GPU. To get "
+        "an answer, run `fit` on the script that the command starts:",
+    ),
     Cause.WAITS: (
         "a loop did not end",
         "This loop ran for a minute with no work on the GPU, so the run was stopped. To let it "

@@ -1,10 +1,7 @@
 """Collects, while the script runs, what a verdict on its memory needs."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
-
-import torch
 
 from stridewise._text.frames import (
     Author,
@@ -16,7 +13,6 @@ from stridewise._text.frames import (
 )
 from stridewise.cuda.adapter.device import Device
 from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
-from stridewise.cuda.adapter.patches.making import refuser
 from stridewise.cuda.guesses import Guess
 from stridewise.profiling.module_calls import running
 from stridewise.profiling.result import Findings
@@ -47,10 +43,6 @@ class Witness:
         self._allocator.when_full, gpu.machine.on_guess = self._note_shortage, self._note_guess
         if finds_need:
             self._allocator.ceiling, gpu.machine.pools.demand = _CEILING, Demand()
-            refuse = refuser("GPU work in another process", "Call the worker's function directly.")
-            spawning = sys.modules["torch.multiprocessing.spawn"]
-            vars(spawning)["start_processes"] = refuse
-            vars(torch.multiprocessing)["start_processes"] = refuse
 
     def _note_shortage(self, nbytes: int) -> None:
         if len(self.shortages) < _MOST_SHORTAGES:
