@@ -20,10 +20,8 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def fit(request: Request, gpu: str | None, memory: str | None, json_file: Path | None) -> int:
-    card, script = _card(gpu, memory), None if request.is_module else Path(request.program)
-    if script:
-        scripts.require_script(script)
-    notices = scripts.notices_about(request.arguments, script)
+    card = _card(gpu, memory)
+    request, notices = scripts.checked(replace(request, has_values=False))
     if card is None:
         raise CourseError(
             f"Name the card with --gpu ({', '.join(CARDS)}), or give its size with --memory, such "
@@ -32,7 +30,7 @@ def fit(request: Request, gpu: str | None, memory: str | None, json_file: Path |
     if json_file:
         require_writable(json_file, "--json", b'"verdict"')
     python = _python(request.python) if request.python else None
-    request = replace(request, python=python, card=card, has_values=False, finds_need=True)
+    request = replace(request, python=python, card=card, finds_need=True)
     progress = _Progress()
     try:
         report = launch.run(request, progress.show)

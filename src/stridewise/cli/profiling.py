@@ -24,6 +24,7 @@ def profile(file: Path, arguments: tuple[str, ...], steps: int | None) -> int:
             )
         _report(_read(file))
         return 0
+    scripts.require_script(file)
     for notice in scripts.notices_about(arguments, file):
         print(notice, file=sys.stderr, flush=True)
     report = launch.run(Request(str(file), arguments, is_simulated=False, steps=steps))
@@ -38,7 +39,7 @@ def profile(file: Path, arguments: tuple[str, ...], steps: int | None) -> int:
 
 def _is_a_script(file: Path) -> bool:
     """By the name alone, so that no snapshot is ever run as code."""
-    return file.suffix.lower() == ".py"
+    return file.suffix.lower() in (".py", ".ipynb")
 
 
 def _read(file: Path) -> Findings:

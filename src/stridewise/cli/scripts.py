@@ -1,16 +1,20 @@
 """What `fit`, `simulate` and `profile` check before they run a script."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from stridewise._text import notebooks
 from stridewise.course.errors import CourseError
 from stridewise.course.text import decode
 from stridewise.cuda.cards import Card, card_named
 from stridewise.running.report import Ending
+from stridewise.running.request import Request
 
 FAILURE, INTERRUPTED = 2, 130
+_LAUNCHERS, _PYTHON = ("accelerate", "torchrun", "trl"), re.compile(r"python[\d.]*")
 _READS_ARGUMENTS = re.compile(r"argv|[Pp]arse|click|typer|fire|tyro|hydra|absl|[Ff]lags|CLI")
 
 
@@ -20,13 +24,35 @@ def exit_code(ending: Ending) -> int:
     return 0 if ending in (Ending.FINISHED, Ending.HAD_ENOUGH) else FAILURE
 
 
+def checked(request: Request) -> tuple[Request, list[str]]:
+    """The request as the child takes it, and what the user should know about its arguments."""
+    program, arguments = request.program, request.arguments
+    name, is_a_file = Path(program).name.removesuffix(".exe"), Path(program).is_file()
+    if request.is_module:
+        return request, notices_about(arguments, None)
+    if name == "deepspeed":
+        raise CourseError("The deepspeed launcher is not simulated, and neither is DeepSpeed.")
+    if _PYTHON.fullmatch(name):
+        raise CourseError(
+            f"Leave out `{program}`, and name only the script. To run it in another environment, "
+            "give that environment to `fit` with --python."
+        )
+    if name in _LAUNCHERS and (is_a_file or program == name):
+        if request.has_values:
+            raise CourseError(f"{name} runs only under `fit` and `simulate --no-values`.")
+        return replace(request, program=name), notices_about(arguments, None)
+    require_script(Path(program))
+    return request, notices_about(arguments, Path(program))
+
+
 def require_script(script: Path) -> None:
     if not script.is_file():
         raise CourseError(f"There is no file {script}. Name the Python script to run.")
-    if script.suffix.lower() == ".ipynb":
-        raise CourseError(
-            f"{script} is a notebook. Make a script of it first: jupyter nbconvert --to script"
-        )
+    if notebooks.is_a_notebook(str(script)):
+        try:
+            notebooks.read(str(script.absolute()))
+        except notebooks.NotebookError as error:
+            raise CourseError(f"{script} cannot be run. {error}") from None
 
 
 def card_option(name: str) -> Card:

@@ -16,7 +16,7 @@ from stridewise.running.report import Cause, Ending, Report
 from stridewise.running.request import Request
 
 RACE = 1
-_ABOUT_THE_REST = (Cause.NOT_REACHED, Cause.IDLE_OPTIMIZER, Cause.SIZES_VARY)
+_ABOUT_THE_REST = (Cause.NOT_REACHED, Cause.IDLE_OPTIMIZER, Cause.SIZES_VARY, Cause.COMMAND)
 _ABOUT_VALUES = (Cause.MADE_UP_SIZE, Cause.MADE_UP_BRANCH)
 
 
@@ -26,10 +26,10 @@ def simulate(request: Request, svg: Path | None, memory: str | None, gpu: str | 
     except ValueError as error:
         raise CourseError(f"--memory: {error}") from None
     card = None if gpu is None else scripts.card_option(gpu)
-    scripts.require_script(script := Path(request.program))
+    request, notices = scripts.checked(request)
     if svg is not None and (svg.suffix.lower() != ".svg" or not svg.parent.is_dir()):
         raise CourseError(f"Cannot write {svg}. Give --svg a .svg file in a folder that exists.")
-    for notice in scripts.notices_about(request.arguments, script):
+    for notice in notices:
         print(notice, file=sys.stderr, flush=True)
 
     request = replace(request, memory=capacity, card=card, draws_timeline=svg is not None)

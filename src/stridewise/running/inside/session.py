@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -31,7 +31,15 @@ from stridewise.guard.rules import Attempt, Rules
 from stridewise.profiling import threads
 from stridewise.profiling.profile import tracking
 from stridewise.profiling.tracker import Tracker
-from stridewise.running.inside import endings, libraries, script, shortening
+from stridewise.running.inside import (
+    cells,
+    endings,
+    launchers,
+    libraries,
+    one_process,
+    script,
+    shortening,
+)
 from stridewise.running.inside.pacing import Pacer
 from stridewise.running.inside.witness import Witness
 from stridewise.running.report import Ending, Report
@@ -65,15 +73,19 @@ class Session:
     def run(self) -> None:
         request = self._request
         shortens = request.finds_need and not request.steps
+        run = partial(script.run, compiler=shortening.compile_paced if shortens else None)
         try:
             with ExitStack() as stack:
                 self._set_up(stack)
+                if not request.has_values:
+                    stack.enter_context(launchers.in_this_process(run))
+                    stack.enter_context(one_process.as_the_whole_job())
                 if shortens:
                     shortening.install(self._pacer)
                 threading.Thread(target=self._keep_in_touch, daemon=True).start()
                 self._say("starting")
                 try:
-                    script.run(request, shortening.compile_paced if shortens else None)
+                    run(request.program, request.arguments, is_module=request.is_module)
                 except _Stop:
                     pass
                 except BaseException as error:
@@ -219,6 +231,7 @@ class Session:
                 report.need, report.shortages = witness.need(found, certain), witness.shortages
                 report.has_read_values = witness.has_read_values
                 self._add_streams(self._gpu)
+            report.doubts += cells.doubts
             report.doubts = list(dict.fromkeys(report.doubts))
             (self._channel / REPORT).write_bytes(pickle.dumps(report))
 

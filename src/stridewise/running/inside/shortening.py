@@ -38,8 +38,8 @@ _SECONDS_TO_LOOK, _SECONDS_TO_SEE_ALL = 2, 15
 _STANDARD_LIBRARY = (sys.base_prefix + "/lib/python", sys.base_prefix + "\\Lib")
 
 
-def compile_paced(text: str | bytes, filename: str) -> CodeType:
-    source = Source(filename, ast.parse(text, filename))
+def compile_paced(tree: ast.Module, filename: str) -> CodeType:
+    source = Source(filename, tree)
     for node in list(ast.walk(source.tree)):
         if isinstance(node, ast.For | ast.While) and _can_end_early(source, node):
             _pace(source, node)
@@ -87,7 +87,7 @@ def install(pacer: Pacer) -> None:
         is_ours = name.partition(".")[0] in ("stridewise", "torch", *sys.stdlib_module_names)
         if is_ours or is_installed(path) or path.startswith(_STANDARD_LIBRARY):
             return get_code(loader, name)
-        return compile_paced(loader.get_data(path), path)
+        return compile_paced(ast.parse(loader.get_data(path), path), path)
 
     libraries.end_trainers_training(lambda: bool(pacer.short_loops))
     SourceFileLoader.get_code = get_paced_code  # type: ignore[method-assign,assignment]

@@ -72,7 +72,9 @@ class Source:
             if name.partition(".")[0] not in _NOT_THE_USERS
         )
         own = (it for it in files if isinstance(it, str) and not is_installed(it))
-        return [source for it in own if it.endswith(".py") and (source := Source.of(it))]
+        return [
+            source for it in own if it.endswith((".py", ".ipynb")) and (source := Source.of(it))
+        ]
 
     def line(self, node: ast.AST) -> SourceLine:
         return SourceLine.at(self.filename, getattr(node, "lineno", 0))
