@@ -1,4 +1,4 @@
-"""Runs programs on published packages under `stridewise simulate`. See README.md, beside this."""
+"""Runs programs on published packages under `simulate` and `fit`. See README.md, beside this."""
 
 import argparse
 import os
@@ -43,6 +43,21 @@ def programs() -> bool:
     return not any(codes)
 
 
+def fit() -> bool:
+    """NO_VALUES tells a program to skip the checks of its own values."""
+    settings = {**os.environ, "HF_HUB_OFFLINE": "1", "NO_VALUES": "1"}
+    command, codes = [sys.executable, "-m", "stridewise", "fit", "--gpu", "a100-80gb"], []
+    for program in sorted(HERE.glob("programs/*.py")):
+        done = subprocess.run(
+            [*command, str(program)], env=settings, capture_output=True, text=True, check=False
+        )
+        said = done.stdout + done.stderr if done.returncode else done.stdout.partition("\n")[0]
+        print(f"{program.stem:32} {said}", flush=True)
+        codes.append(done.returncode)
+    print(f"{codes.count(0)} of {len(codes)} ran to the end, and fit.")
+    return not any(codes)
+
+
 def fixes() -> bool:
     is_right = True
     for name, sides in tomllib.loads((HERE / "fixes/versions.toml").read_text("utf-8")).items():
@@ -54,7 +69,7 @@ def fixes() -> bool:
 
 
 if __name__ == "__main__":
-    trials = {"programs": programs, "fixes": fixes}
+    trials = {"programs": programs, "fit": fit, "fixes": fixes}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=trials)
     sys.exit(not trials[parser.parse_args().trial]())

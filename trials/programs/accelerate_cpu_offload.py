@@ -1,5 +1,7 @@
 """accelerate's cpu_offload, which copies each layer's weights to the GPU when the layer runs."""
 
+import os
+
 import torch
 from accelerate import cpu_offload
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -20,4 +22,5 @@ with torch.no_grad():
 assert model.lm_head.weight.is_meta
 for logits in results:
     assert logits.device.type == device
-    torch.testing.assert_close(logits.cpu(), expected, atol=1e-4, rtol=1e-4)
+    if "NO_VALUES" not in os.environ:
+        torch.testing.assert_close(logits.cpu(), expected, atol=1e-4, rtol=1e-4)

@@ -1,5 +1,6 @@
 """accelerate's Accelerator with mixed precision, gradient accumulation and saved state."""
 
+import os
 import tempfile
 
 import torch
@@ -34,4 +35,5 @@ with tempfile.TemporaryDirectory() as folder:
     accelerator.load_state(folder)
 
 assert next(model.parameters()).device.type == device
-assert losses[-1] < losses[0], losses
+if "NO_VALUES" not in os.environ:
+    assert losses[-1] < losses[0], losses

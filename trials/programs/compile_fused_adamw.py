@@ -1,5 +1,7 @@
 """torch.compile with fused AdamW and bf16 autocast."""
 
+import os
+
 import torch
 from torch import nn
 
@@ -23,4 +25,5 @@ for _ in range(8):
     losses.append(loss.item())
 
 assert optimizer.state[model[0].weight]["exp_avg"].device.type == device
-assert losses[-1] < losses[0], losses
+if "NO_VALUES" not in os.environ:
+    assert losses[-1] < losses[0], losses

@@ -1,6 +1,7 @@
 """nn.DataParallel on one GPU, with inputs that it copies from the CPU."""
 
 import copy
+import os
 
 import torch
 from torch import nn
@@ -20,6 +21,7 @@ for net in (reference, model):
         optimizer.step()
 
 assert logits.device.type == device
-torch.testing.assert_close(
-    model.module.state_dict(), reference.state_dict(), atol=1e-4, rtol=1e-4, check_device=False
-)
+if "NO_VALUES" not in os.environ:
+    torch.testing.assert_close(
+        model.module.state_dict(), reference.state_dict(), atol=1e-4, rtol=1e-4, check_device=False
+    )

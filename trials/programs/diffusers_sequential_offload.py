@@ -1,5 +1,7 @@
 """A diffusers pipeline with enable_sequential_cpu_offload."""
 
+import os
+
 import torch
 from accelerate import cpu_offload
 from diffusers import DDIMPipeline, DDIMScheduler, UNet2DModel
@@ -34,4 +36,5 @@ result = draw()
 
 assert unet.conv_out.weight.is_meta
 assert devices == {device}
-torch.testing.assert_close(result, expected, atol=1e-2, rtol=1e-2)
+if "NO_VALUES" not in os.environ:
+    torch.testing.assert_close(result, expected, atol=1e-2, rtol=1e-2)

@@ -1,5 +1,7 @@
 """A diffusers UNet that trains with DDPMScheduler and then samples with DDIMScheduler."""
 
+import os
+
 import torch
 from diffusers import DDIMScheduler, DDPMScheduler, UNet2DModel
 
@@ -36,4 +38,5 @@ with torch.no_grad():
         sample = sampler.step(unet(sample, time).sample, time, sample).prev_sample
 
 assert sample.device.type == device and sample.isfinite().all()
-assert losses[-1] < losses[0], losses
+if "NO_VALUES" not in os.environ:
+    assert losses[-1] < losses[0], losses

@@ -1,5 +1,6 @@
 """transformers' from_pretrained with device_map="cuda" and with device_map="auto"."""
 
+import os
 import tempfile
 
 import torch
@@ -20,4 +21,5 @@ with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
         model = AutoModelForCausalLM.from_pretrained(folder, device_map=device_map)
         logits = model(tokens.to(model.device)).logits
         assert {weight.device.type for weight in model.parameters()} == {device}, device_map
-        torch.testing.assert_close(logits.cpu(), expected, atol=1e-4, rtol=1e-4)
+        if "NO_VALUES" not in os.environ:
+            torch.testing.assert_close(logits.cpu(), expected, atol=1e-4, rtol=1e-4)

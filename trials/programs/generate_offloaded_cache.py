@@ -1,5 +1,7 @@
 """transformers' generate with the offloaded KV cache, which prefetches on a second stream."""
 
+import os
+
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -18,4 +20,5 @@ cache = "offloaded" if device == "cuda" else "dynamic"
 result = model.generate(prompt.to(device), cache_implementation=cache, **options)
 
 assert result.device.type == device
-torch.testing.assert_close(result.cpu(), expected)
+if "NO_VALUES" not in os.environ:
+    torch.testing.assert_close(result.cpu(), expected)

@@ -1,5 +1,7 @@
 """transformers' generate with the static KV cache, which on a GPU also compiles the model."""
 
+import os
+
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -17,4 +19,5 @@ model.to(device)
 result = model.generate(prompt.to(device), cache_implementation="static", **options)
 
 assert result.device.type == device
-torch.testing.assert_close(result.cpu(), expected)
+if "NO_VALUES" not in os.environ:
+    torch.testing.assert_close(result.cpu(), expected)

@@ -1,5 +1,7 @@
 """Lightning's Trainer with bf16-mixed precision and a pinned DataLoader."""
 
+import os
+
 import lightning
 import torch
 from torch import nn
@@ -35,4 +37,5 @@ trainer = lightning.Trainer(
     devices=1, precision="bf16-mixed", max_epochs=4, logger=False, enable_checkpointing=False
 )
 trainer.fit(Regression(), loader)
-assert losses[-1] < losses[0], losses
+if "NO_VALUES" not in os.environ:
+    assert losses[-1] < losses[0], losses

@@ -1,5 +1,6 @@
 """Lightning Fabric with bf16-mixed precision, init_module, and saving and loading."""
 
+import os
 import tempfile
 
 import torch
@@ -34,5 +35,6 @@ with tempfile.TemporaryDirectory() as folder:
     fabric.load(f"{folder}/state.ckpt", {"model": model, "optimizer": optimizer})
 
 assert next(model.parameters()).device.type == device
-assert losses[-1] < losses[0], losses
-torch.testing.assert_close(model(inputs), expected)
+if "NO_VALUES" not in os.environ:
+    assert losses[-1] < losses[0], losses
+    torch.testing.assert_close(model(inputs), expected)

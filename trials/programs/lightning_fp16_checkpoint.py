@@ -1,5 +1,6 @@
 """Lightning's Trainer with 16-mixed precision, gradient clipping and a resumed checkpoint."""
 
+import os
 import tempfile
 
 import lightning
@@ -36,4 +37,5 @@ with tempfile.TemporaryDirectory() as folder:
     resumed.fit(Classifier(), loader, ckpt_path=first.checkpoint_callback.best_model_path)
 
 assert [loss.device.type for loss in losses] == [device] * 8
-assert losses[7] < losses[4] < losses[0], losses
+if "NO_VALUES" not in os.environ:
+    assert losses[7] < losses[4] < losses[0], losses

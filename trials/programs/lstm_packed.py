@@ -1,6 +1,7 @@
 """A bidirectional LSTM with packed sequences, forward and backward."""
 
 import copy
+import os
 
 import torch
 from torch import nn
@@ -24,4 +25,5 @@ def run(lstm: nn.LSTM, inputs: torch.Tensor) -> list[torch.Tensor]:
 
 results = run(model, x.to(device))
 assert {result.device.type for result in results} == {device}
-torch.testing.assert_close(results, run(reference, x), atol=2e-3, rtol=2e-3, check_device=False)
+if "NO_VALUES" not in os.environ:
+    torch.testing.assert_close(results, run(reference, x), atol=2e-3, rtol=2e-3, check_device=False)

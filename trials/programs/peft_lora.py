@@ -1,6 +1,7 @@
 """peft's LoRA: train an adapter, save it, load it and merge it into the base model."""
 
 import copy
+import os
 import tempfile
 
 import torch
@@ -31,5 +32,6 @@ with tempfile.TemporaryDirectory() as folder:
     merged = PeftModel.from_pretrained(base, folder).merge_and_unload()
 
 assert merged.device.type == device
-assert losses[-1] < losses[0], losses
-torch.testing.assert_close(merged(tokens).logits, model(tokens).logits, atol=1e-4, rtol=1e-4)
+if "NO_VALUES" not in os.environ:
+    assert losses[-1] < losses[0], losses
+    torch.testing.assert_close(merged(tokens).logits, model(tokens).logits, atol=1e-4, rtol=1e-4)

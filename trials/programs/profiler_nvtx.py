@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -33,5 +34,6 @@ with tempfile.TemporaryDirectory() as folder:
     events = json.loads(Path(folder, "trace.json").read_text())["traceEvents"]
 
 assert loss.device.type == device
-assert losses[-1] < losses[0], losses
+if "NO_VALUES" not in os.environ:
+    assert losses[-1] < losses[0], losses
 assert sum(event.get("name") == "train_step" for event in events) >= 3

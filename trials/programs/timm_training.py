@@ -1,5 +1,7 @@
 """A timm model, create_loader with its prefetcher and random erasing, and ModelEmaV3."""
 
+import os
+
 import timm
 import torch
 from timm.data import create_loader
@@ -38,4 +40,5 @@ for _ in range(3):
 average = ema.module.head.weight
 assert images.device.type == average.device.type == device
 assert torch.stack(losses).isfinite().all(), losses
-assert 0 < torch.dist(average, model.head.weight) < torch.dist(initial, model.head.weight)
+if "NO_VALUES" not in os.environ:
+    assert 0 < torch.dist(average, model.head.weight) < torch.dist(initial, model.head.weight)

@@ -1,5 +1,7 @@
 """A torchmetrics MetricCollection whose states are on the GPU."""
 
+import os
+
 import torch
 from torchmetrics import AUROC, Accuracy, ConfusionMatrix, F1Score, MetricCollection
 
@@ -16,4 +18,5 @@ for _ in range(3):
 
 results = on_gpu.compute()
 assert {value.device.type for value in results.values()} == {device}
-torch.testing.assert_close(results, on_cpu.compute(), check_device=False)
+if "NO_VALUES" not in os.environ:
+    torch.testing.assert_close(results, on_cpu.compute(), check_device=False)

@@ -1,5 +1,7 @@
 """A torchvision ResNet with DataLoader workers, pinned memory, GradScaler and channels_last."""
 
+import os
+
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision.models.resnet import BasicBlock, ResNet
@@ -34,7 +36,8 @@ def main() -> None:
 
     assert model.conv1.weight.device.type == device
     assert model.conv1.weight.is_contiguous(memory_format=torch.channels_last)
-    assert losses[-1] < losses[0], losses
+    if "NO_VALUES" not in os.environ:
+        assert losses[-1] < losses[0], losses
 
 
 if __name__ == "__main__":

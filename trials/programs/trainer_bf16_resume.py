@@ -1,5 +1,6 @@
 """Hugging Face Trainer with bf16, gradient checkpointing, and a resumed checkpoint."""
 
+import os
 import tempfile
 
 import torch
@@ -33,5 +34,8 @@ with tempfile.TemporaryDirectory() as folder:
 
 losses = [entry["loss"] for entry in resumed.state.log_history if "loss" in entry]
 assert resumed.model.device.type == device
-assert losses[-1] < losses[0], losses
-torch.testing.assert_close(resumed.model.state_dict(), first.model.state_dict(), atol=2e-3, rtol=0)
+if "NO_VALUES" not in os.environ:
+    assert losses[-1] < losses[0], losses
+    torch.testing.assert_close(
+        resumed.model.state_dict(), first.model.state_dict(), atol=2e-3, rtol=0
+    )

@@ -1,5 +1,6 @@
 """Hugging Face Trainer with fp16, gradient accumulation and evaluation."""
 
+import os
 import tempfile
 
 import torch
@@ -31,4 +32,5 @@ with tempfile.TemporaryDirectory() as folder:
 
 assert model.device.type == device
 assert device == "cpu" or trainer.accelerator.scaler.is_enabled()
-assert after < before, (before, after)
+if "NO_VALUES" not in os.environ:
+    assert after < before, (before, after)

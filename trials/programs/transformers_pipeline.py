@@ -1,5 +1,7 @@
 """A transformers text-generation pipeline with batches."""
 
+import os
+
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, pipeline
@@ -22,4 +24,5 @@ generator = pipeline("text-generation", model, tokenizer=tokenizer, device=devic
 result = generator(prompts, **options)
 
 assert generator.model.device.type == device
-assert result == expected, (result, expected)
+if "NO_VALUES" not in os.environ:
+    assert result == expected, (result, expected)

@@ -1,5 +1,6 @@
 """trl's SFTTrainer, first without activation offloading and then with it."""
 
+import os
 import tempfile
 
 import torch
@@ -36,4 +37,5 @@ for offload in (False, device == "cuda"):
         trainer.train()
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     assert model.device.type == device
-    assert losses[-1] < losses[0], (offload, losses)
+    if "NO_VALUES" not in os.environ:
+        assert losses[-1] < losses[0], (offload, losses)
