@@ -177,7 +177,8 @@ def update() -> int:
 
 @stridewise.command(
     context_settings={"allow_interspersed_args": False},
-    epilog="The script changes none of your files, and sends nothing to any service. The exit code "
+    epilog="The script may also be a notebook, or `accelerate launch` or `torchrun`. "
+    "It changes none of your files, and sends nothing to any service. The exit code "
     "is 0 if it fits, 1 if it does not, 2 if the script failed, and 3 if we cannot tell.",
 )
 @_gpu

@@ -14,7 +14,7 @@ from stridewise.running.report import Ending
 from stridewise.running.request import Request
 
 FAILURE, INTERRUPTED = 2, 130
-_LAUNCHERS, _PYTHON = ("accelerate", "torchrun", "trl"), re.compile(r"python[\d.]*")
+_LAUNCHERS, _PYTHON = ("accelerate", "torchrun"), re.compile(r"python[\d.]*")
 _READS_ARGUMENTS = re.compile(r"argv|[Pp]arse|click|typer|fire|tyro|hydra|absl|[Ff]lags|CLI")
 
 
@@ -32,6 +32,11 @@ def checked(request: Request) -> tuple[Request, list[str]]:
         return request, notices_about(arguments, None)
     if name == "deepspeed":
         raise CourseError("The deepspeed launcher is not simulated, and neither is DeepSpeed.")
+    if name == "trl":
+        raise CourseError(
+            "trl starts another process, which is not simulated. Name its script as a module: "
+            "`fit -m trl.scripts.sft` in place of `trl sft`."
+        )
     if _PYTHON.fullmatch(name):
         raise CourseError(
             f"Leave out `{program}`, and name only the script. To run it in another environment, "

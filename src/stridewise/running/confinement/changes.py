@@ -10,7 +10,7 @@ from pathlib import Path
 from stridewise.running.report import Change
 
 _HIDES_THE_REAL_FOLDER = ("user.overlay.opaque", "trusted.overlay.opaque")
-_CACHES = {".cache", "__pycache__", ".locks", ".triton"}
+_CACHES = {".cache", "__pycache__", ".locks", ".triton", "CACHEDIR.TAG"}
 
 
 def collect(scratch: Path) -> list[Change]:

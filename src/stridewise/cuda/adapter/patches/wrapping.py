@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import wraps
+from types import ModuleType
 from typing import Any
 
 from stridewise.cuda.adapter.patches.imports import patched_once_imported
@@ -45,6 +46,7 @@ def wrapping(wrappers: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
 def _rebind(name: str, old: Any, new: Any) -> None:
     """Also in each module that has run `from library import name`."""
     for module in list(sys.modules.values()):
-        names = getattr(module, "__dict__", {})
-        if names.get(name) is old:
-            names[name] = new
+        if issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module
+            if names.get(name) is old:
+                names[name] = new

@@ -49,7 +49,7 @@ def safe_open(original: Any, filename: Any, framework: str, *args: Any, **kwargs
     absent = outlines.listed_in(file.metadata())
     is_pretrained = any(frame.f_code.co_name == "from_pretrained" for frame in running_frames())
     if not absent and (is_pretrained or _holds_weights(Path(filename))):
-        parts = {name: file.get_slice(name) for name in file.offset_keys()}
+        parts = {name: file.get_slice(name) for name in sorted(file.keys())}
         entries = {name: Entry(part.get_dtype(), part.get_shape()) for name, part in parts.items()}
         absent = {name: entry for name, entry in entries.items() if entry.is_a_weight()}
         _note(Path(filename))
@@ -98,7 +98,7 @@ class _File:
         return list(dict.fromkeys([*self._file.offset_keys(), *self._absent]))
 
     def keys(self) -> list[str]:
-        return sorted(self.offset_keys())
+        return sorted({*self._file.keys(), *self._absent})
 
     def get_slice(self, name: str) -> Any:
         if name in self._absent:
