@@ -58,7 +58,8 @@ def _card(gpu: str | None, memory: str | None) -> Card | None:
 def _python(given: str) -> str:
     """An environment's folder will do. A link is not followed, as it selects the environment."""
     inside = (Path(given, it) for it in ("bin/python", "Scripts/python.exe", "python.exe"))
-    found = next(filter(None, map(shutil.which, (given, *map(str, inside)))), None)
+    # The folder first, because `env` is also the name of a program.
+    found = next(filter(None, map(shutil.which, (*map(str, inside), given))), None)
     if found is None:
         raise CourseError(
             f"--python: {given} is not a Python that can be run. Give the path that "
