@@ -38,7 +38,9 @@ def publish(hub: Path) -> None:
     tied = hf.LlamaForCausalLM(hf.LlamaConfig(**sizes, tie_word_embeddings=True)).bfloat16()
     tied.save_pretrained(hub / "mock/tied")
     tied.config.save_pretrained(hub / "mock/pickled")
-    torch.save(tied.state_dict(), hub / "mock/pickled/pytorch_model.bin")
+    # With both tied weights in a file, transformers compares their values, and a null GPU has none.
+    once = {key: weight for key, weight in tied.state_dict().items() if key != "lm_head.weight"}
+    torch.save(once, hub / "mock/pickled/pytorch_model.bin")
     plain = hf.LlamaForCausalLM(hf.LlamaConfig(**sizes))
     plain.save_pretrained(hub / "mock/sharded", max_shard_size="9MB")
     experts = hf.MixtralForCausalLM(hf.MixtralConfig(**sizes, num_local_experts=4))

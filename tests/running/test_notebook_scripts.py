@@ -64,6 +64,7 @@ def test_only_what_python_cannot_read_is_a_command(tmp_path, cell, commands, x):
         ('{"cells": []}', "It has no code"),
         ('{"cells": [], "metadata": {"kernelspec": {"language": "R"}}}', "Its language is R"),
         ('{"cells": [{"cell_type": "code", "source": "x = 1\\ny = = 2"}]}', "Cell 1, line 2"),
+        ('{"cells": [{"cell_type": "code", "source": "run = ("}]}', "Cell 1, line 1"),
         ('{"cells": [{"cell_type": "code", "source": "await f()"}]}', "Cell 1, line 1"),
     ],
 )

@@ -14,7 +14,7 @@ MAGIC = "__stridewise_magic__"  # the function that is called in place of a magi
 _COMMANDS = "pip|conda|mamba|uv|cd|ls|cat|mkdir|rm|cp|mv|env|run|load_ext|matplotlib"
 _MAGIC_LINE = re.compile(
     rf"(?P<start>\s*(?:[\w., ]+=\s*(?=[!%]))?)"
-    rf"(?P<magic>[!%?].*|(?:{_COMMANDS})\s.*|[\w.*]+\?\??\s*)"
+    rf"(?P<magic>[!%?].*|(?:{_COMMANDS})\s+[^\s=(,].*|[\w.*]+\?\??\s*)"
 )
 # These magics only time or quieten the Python code that follows them.
 _AROUND_A_LINE = re.compile(r"%(?:time|timeit|prun|memit)\s+(?:-[nrp]\s*\d+\s+|-[a-z]\s+)*(.+)")
@@ -27,8 +27,7 @@ class NotebookError(ValueError):
 
 
 class Notebook(NamedTuple):
-    shown: list[str]  # the lines as the user wrote them
-    python: list[str]  # the same lines, as Python can run them
+    python: list[str]  # the lines of all the cells, as Python can run them
     places: list[tuple[int, int]]  # of each line: its cell, and its number in that cell
 
 
@@ -47,16 +46,15 @@ def locate(filename: str, lineno: int) -> tuple[str, int]:
 @cache
 def read(filename: str) -> Notebook:
     """Cells are counted from 1, with the cells of text, as JupyterLab and VS Code count them."""
-    notebook, futures = Notebook([""], [""], [(1, 1)]), []
+    notebook, futures = Notebook([""], [(1, 1)]), []
     for number, text in _code_cells(Path(filename)):
         shown = re.split(r"\r\n|\r|\n", text)
         python = _as_python(shown, number)
         # Any cell may have such an import, and a file only at its start.
         futures += [found[0] for line in python if (found := _FUTURE.match(line))]
         notebook.python.extend(_FUTURE.sub("pass", line) for line in python)
-        notebook.shown.extend(shown)
         notebook.places.extend((number, line) for line in range(1, len(shown) + 1))
-    if not any(map(str.strip, notebook.shown)):
+    if not any(map(str.strip, notebook.python)):
         raise NotebookError("It has no code.")
     notebook.python[0] = "; ".join(futures)
     return notebook

@@ -33,9 +33,8 @@ class Idle:
 
 
 def assign_buckets(tensors: list[torch.Tensor], limits: list[int]) -> list[list[int]]:
-    groups: list[list[int]]
     groups, _ = look_up("torch.distributed._compute_bucket_assignment_by_size")(tensors, limits)
-    return groups
+    return list(groups)
 
 
 def _done(result: Any) -> Any:

@@ -5,12 +5,14 @@ import linecache
 import os
 import re
 import sys
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from stridewise._text import notebooks
 from stridewise._text.frames import SourceLine, own_line
+from stridewise.cuda.adapter import active
 from stridewise.running.report import Cause, Doubt
 
 _KEEP = "__stridewise_output__"
@@ -45,6 +47,7 @@ def prepare(path: Path, main: ModuleType) -> ast.Module:
             "get_ipython": _Shell,
         }
     )
+    main.__spec__ = ModuleSpec("__main__", None)  # or a spawned worker would run the file as Python
     os.chdir(path.parent)
     sys.path.insert(0, "")  # so that imports follow `%cd`
     return ast.fix_missing_locations(tree)
@@ -59,6 +62,8 @@ def _magic(command: str) -> list[str]:
     else:
         first_line = command.partition("\n")[0]
         print(f"Not run: {first_line}")
+        if gpu := active.in_progress():
+            gpu.note("The notebook's shell commands and magics were not run.")
         if _RUNS_PYTHON.search(command) and not command.startswith("%%writefile"):
             doubts.append(Doubt(Cause.COMMAND, SourceLine(*own_line(), first_line)))
     return []

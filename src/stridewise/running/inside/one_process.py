@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -29,7 +29,7 @@ def as_the_whole_job() -> Iterator[None]:
     if not dist.is_available():
         yield
         return
-    wrappers = {
+    wrappers: dict[str, Callable[..., Any]] = {
         f"{_C10D}.init_process_group": _init_process_group,
         f"{_C10D}.new_group": _new_group,
         f"{_C10D}.is_nccl_available": lambda _: True,
@@ -62,7 +62,7 @@ def _init_process_group(original: Any, *args: Any, **kwargs: Any) -> None:
         return
     require_one(size, "torch.distributed", "world_size=1")
     dist.Backend.register_backend(_BACKEND, private.group_of_one, devices=["cpu", "cuda"])
-    original(_BACKEND, store=dist.HashStore(), rank=0, world_size=1)
+    original(_BACKEND, store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
     active.require().note(_NCCL)
 
 

@@ -1,8 +1,9 @@
 """With no values, a model's weights are neither downloaded nor read. Only their shapes are."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.patches.weights import from_config, hub, on_disk, outlines
@@ -16,7 +17,7 @@ def not_loaded() -> Iterator[None]:
         return
     folder = outlines.Folder()
     downloads = hub.Downloads(folder)
-    wrappers = {
+    wrappers: dict[str, Callable[..., Any]] = {
         "torch.serialization.load": on_disk.load,
         "safetensors.safe_open": on_disk.safe_open,
         "safetensors.torch.load": on_disk.load_bytes,
