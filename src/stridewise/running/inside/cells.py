@@ -13,6 +13,7 @@ from typing import Any
 from stridewise._text import notebooks
 from stridewise._text.frames import SourceLine, own_line
 from stridewise.cuda.adapter import active
+from stridewise.cuda.guesses import Assumption
 from stridewise.running.report import Cause, Doubt
 
 _KEEP = "__stridewise_output__"
@@ -63,7 +64,7 @@ def _magic(command: str) -> list[str]:
         first_line = command.partition("\n")[0]
         print(f"Not run: {first_line}")
         if gpu := active.in_progress():
-            gpu.note("The notebook's shell commands and magics were not run.")
+            gpu.note(Assumption("The notebook's shell commands and magics were not run."))
         if _RUNS_PYTHON.search(command) and not command.startswith("%%writefile"):
             doubts.append(Doubt(Cause.COMMAND, SourceLine(*own_line(), first_line)))
     return []

@@ -12,6 +12,7 @@ from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.patches.making import refuser
 from stridewise.cuda.adapter.patches.wrapping import wrapping
 from stridewise.cuda.adapter.refusals import refusal
+from stridewise.cuda.guesses import Assumption
 
 Run = Callable[..., None]  # `script.run`, with its compiler
 
@@ -22,7 +23,7 @@ _NOT_SIMULATED = {
     "tpu_pod_launcher": "TPUs",
     "sagemaker_launcher": "a job on SageMaker",
 }
-_PARENT = (
+_PARENT = Assumption(
     "The script used the GPU before it started its worker. On a real GPU, each of the two "
     "processes then has a CUDA context of its own. Only one context is counted."
 )

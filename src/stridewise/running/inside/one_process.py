@@ -15,10 +15,11 @@ from torch import Tensor
 from stridewise._torch import distributed as private
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.patches.wrapping import wrapping
+from stridewise.cuda.guesses import Assumption
 from stridewise.running.inside.launchers import require_one
 
 _BACKEND, _C10D = "alone", "torch.distributed.distributed_c10d"
-_NCCL = (
+_NCCL = Assumption(
     "The job has one process, so its collectives only copy. The memory that NCCL takes for itself "
     "on a real GPU is not counted."
 )

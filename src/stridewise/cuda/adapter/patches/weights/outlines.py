@@ -15,6 +15,7 @@ import torch
 
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.hollow import has_no_values
+from stridewise.cuda.guesses import Assumption
 
 KEY = "stridewise: tensors with no values"
 METADATA = "__metadata__"
@@ -84,9 +85,8 @@ def save_file(original: Any, tensors: Any, filename: Any, metadata: Any = None, 
 
 
 def note(name: str, source: str) -> None:
-    active.require().note(
-        f"The weights of {name} were not loaded. Their shapes and dtypes came from {source}."
-    )
+    words = f"The weights of {name} were not loaded. Their shapes and dtypes came from {source}."
+    active.require().note(Assumption(words))
 
 
 class Folder:
