@@ -30,6 +30,7 @@ if __name__ == "__main__":
     if sys.path and Path(sys.path[0]).resolve() == Path(__file__).resolve().parent:
         del sys.path[0]  # our modules would hide others of the same names, such as `site`
     _load_package()
+    __name__ = "stridewise._boot"  # or a report could take this file for the user's script
     importlib.import_module("stridewise.running.child").main(Path(sys.argv[1]))
 elif __name__ == AS_WORKER:
     _load_package()

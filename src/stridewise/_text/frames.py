@@ -83,6 +83,11 @@ def author_of(frame: FrameType) -> Author:
     return author
 
 
+def take_as_users(filename: str) -> None:
+    """For the script that was named, even if it is in an installed package."""
+    _authors[filename] = Author.USER
+
+
 def is_users(frame: FrameType) -> bool:
     """Whether the user wrote it or chose it, as against torch, NumPy, Python and us."""
     return author_of(frame) is not Author.TORCH
