@@ -29,15 +29,26 @@ def job():
 
 
 def test_torchrun_runs_its_one_worker_on_the_simulated_gpu(fit):
-    Path("worker.py").write_text(
-        "import os, sys, torch\n"
+    Path("site-packages").mkdir()  # a library's own script is the user's code too
+    Path("site-packages/helper.py").write_text(
+        "import torch\nones = lambda n: torch.ones(n).cuda()"
+    )
+    Path(worker := "site-packages/worker.py").write_text(
+        "import os, sys, torch, helper\n"
         "torch.distributed.init_process_group('nccl')\n"
-        "x = torch.ones(int(sys.argv[1])).to(int(os.environ['LOCAL_RANK']))\n"
+        "x = helper.ones(int(sys.argv[1])).to(int(os.environ['LOCAL_RANK']))\n"
         "torch.distributed.all_reduce(x)\n"
     )
-    result = fit(None, arguments=["torchrun", "--nproc_per_node=1", "worker.py", str(2**20)])
+    result = fit(None, arguments=["torchrun", "--nproc_per_node=1", worker, str(2**20)])
     assert (result.code, result.json["peak_bytes"]) == (0, WEIGHT)
     assert "NCCL" in result.text
+    assert "worker.py:3" in result.text
+
+
+def test_a_module_moves_to_a_gpu_by_its_number(job):
+    assert torch.nn.Linear(2, 2).to(0).weight.is_cuda
+    with pytest.raises(NotImplementedError, match="a second GPU"):
+        torch.nn.Linear(2, 2).to(device=1)
 
 
 def test_spawn_calls_its_one_worker_here(job):

@@ -15,6 +15,7 @@ from typing import Any
 
 import stridewise
 from stridewise._text import notebooks
+from stridewise._text.frames import take_as_users
 from stridewise.running.inside import cells
 
 Compiler = Callable[[ast.Module, str], CodeType]
@@ -59,6 +60,8 @@ def _run_as_main(program: str, compiler: Compiler, *, is_module: bool) -> None:
         main.__spec__, main.__package__, path = spec, spec.parent, Path(spec.origin)
         sys.argv[0] = str(path)
     main.__file__, sys.modules["__main__"] = str(path), main
+    if not program.startswith(("torch.", "accelerate.")):  # those only launch the script
+        take_as_users(str(path))
     if notebooks.is_a_notebook(str(path)):
         tree = cells.prepare(path, main)
     else:
