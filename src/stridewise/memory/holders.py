@@ -70,11 +70,11 @@ def _held_by_running_functions() -> Iterator[tuple[str, Array]]:
     authors = [(frame, author_of(frame)) for frame in running_frames()]
     users = (frame for frame, author in authors if author in (Author.USER, Author.CHECK))
     seen: set[Any] = set()
-    yield from _held_by([variables_of(frame) for frame in users], seen)
+    yield from _held_by([variables_of(frame) for frame in users], seen, once=True)
     for frame in (frame for frame, author in reversed(authors) if author is Author.PACKAGE):
         code, variables = frame.f_code, variables_of(frame)
         names = (name for name in (*code.co_varnames, *code.co_cellvars) if name in variables)
-        for path, array in _held_by([{name: variables[name] for name in names}], seen):
+        for path, array in _held_by([{name: variables[name] for name in names}], seen, once=True):
             yield f"{path} in {code.co_name}()", array
 
 
@@ -87,12 +87,15 @@ def _once(paths: Iterator[str]) -> Iterator[str]:
             yield path
 
 
-def _held_by(scopes: list[dict[str, object]], seen: set[Any]) -> Iterator[tuple[str, Array]]:
+def _held_by(
+    scopes: list[dict[str, object]], seen: set[Any], *, once: bool = False
+) -> Iterator[tuple[str, Array]]:
     """What variables hold directly comes first. The innermost scope hides the others' names."""
     variables = {name: it for scope in reversed(scopes) for name, it in scope.items()}
     named = {name: it for name, it in variables.items() if name.isidentifier()}
     reachable = [
-        (it.path.removeprefix("."), it.array) for it in walk({"": named}, asks_mappings=False)
+        (it.path.removeprefix("."), it.array)
+        for it in walk({"": named}, asks_mappings=False, once=once)
     ]
     yield from reachable
     for path, array in reachable:

@@ -32,12 +32,17 @@ class Found(NamedTuple):
 
 
 def walk(
-    things: Mapping[str, object], skipped: list[str] | None = None, *, asks_mappings: bool = True
+    things: Mapping[str, object],
+    skipped: list[str] | None = None,
+    *,
+    asks_mappings: bool = True,
+    once: bool = False,
 ) -> Iterator[Found]:
     """In the order of the arguments, depth first, and with no recursion: nesting may be deep.
 
     `skipped` gets the path of each object that might hold a tensor, and was not followed. A mapping
     that is no dict may load its values from a disk. Without `asks_mappings`, it is a plain object.
+    With `once`, only the first route to each container is followed.
     """
     routes: Counter[int] = Counter()
     kept: list[object] = []  # so that no id is used twice
@@ -59,7 +64,7 @@ def walk(
                 if is_array(child):
                     yield Found(path, root, child, in_groups)  # type: ignore[arg-type]
                     continue
-                if id(child) in ancestors or routes[id(child)] >= _MOST_ROUTES:
+                if id(child) in ancestors or routes[id(child)] >= (1 if once else _MOST_ROUTES):
                     continue
                 inner = _children(child, is_named=not prefix, asks_mappings=asks_mappings)
                 if inner is _TOO_LARGE or isinstance(child, GeneratorType):
