@@ -1,5 +1,6 @@
 """Which variable a report of growth names, when one line allocates for several."""
 
+import gc
 from collections import deque
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 
 import stridewise as sw
 from stridewise._text import frames
+from stridewise.memory import holders
 
 KIB = 256  # elements
 
@@ -91,3 +93,17 @@ def test_a_growing_tensor_on_a_gpu_whose_block_once_shrinks():
             found.step()
     assert blocks != sorted(blocks)
     assert list(growth(found)) == ["joined"]
+
+
+def test_the_variables_of_the_test_runner_are_not_searched(monkeypatch):
+    """They lead to every test of the run, so each search took minutes."""
+    searched, original = [], holders.variables_of
+    monkeypatch.setattr(
+        holders, "variables_of", lambda frame: searched.append(frame.f_code) or original(frame)
+    )
+    with sw.profile() as run:
+        for _ in range(4):
+            gc.garbage.append(torch.ones(8))  # where no variable leads
+            run.step()
+    del gc.garbage[-4:]
+    assert searched and not any("pluggy" in code.co_filename for code in searched)

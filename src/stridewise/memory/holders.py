@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
+from types import CodeType
 from typing import Any
 
 import torch
@@ -53,10 +54,21 @@ def _users_variables() -> dict[str, object]:
     return {**named, "the exception that is being handled": sys.exception()}
 
 
-def holders_of_storages(wanted: set[int]) -> dict[int, str]:
-    """One path for each `id` of a storage, from the variables of the running functions."""
+Calls = set[tuple[int, CodeType]]  # each with the id of its frame
+
+
+def running_calls() -> Calls:
+    return {(id(frame), frame.f_code) for frame in running_frames()}
+
+
+def holders_of_storages(wanted: set[int], older: Calls) -> dict[int, str]:
+    """One path for each `id` of a storage, from the variables of the running functions.
+
+    A package's calls among `older` are left out. They are those of a test runner or a notebook,
+    whose variables lead to very many objects.
+    """
     paths: dict[int, str] = {}
-    for path, array in _held_by_running_functions():
+    for path, array in _held_by_running_functions(older):
         with suppress(UndecidedError):
             for key in wanted.intersection(it.placement.storage_id for it in pieces(array, "")):
                 paths.setdefault(key, re.sub(r"\.\d+\b", "[i]", path))
@@ -65,13 +77,15 @@ def holders_of_storages(wanted: set[int]) -> dict[int, str]:
     return paths
 
 
-def _held_by_running_functions() -> Iterator[tuple[str, Array]]:
+def _held_by_running_functions(older: Calls) -> Iterator[tuple[str, Array]]:
     """The user's variables come first. A package, such as a trainer, may run the loop itself."""
     authors = [(frame, author_of(frame)) for frame in running_frames()]
     users = (frame for frame, author in authors if author in (Author.USER, Author.CHECK))
     seen: set[Any] = set()
     yield from _held_by([variables_of(frame) for frame in users], seen, once=True)
     for frame in (frame for frame, author in reversed(authors) if author is Author.PACKAGE):
+        if (id(frame), frame.f_code) in older:
+            continue
         code, variables = frame.f_code, variables_of(frame)
         names = (name for name in (*code.co_varnames, *code.co_cellvars) if name in variables)
         for path, array in _held_by([{name: variables[name] for name in names}], seen, once=True):

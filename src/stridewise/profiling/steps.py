@@ -3,7 +3,7 @@
 from collections import defaultdict
 from enum import IntEnum
 
-from stridewise.memory.holders import holders_of_storages
+from stridewise.memory.holders import holders_of_storages, running_calls
 from stridewise.profiling.inventory import Entry, Inventory
 from stridewise.profiling.kv_cache import is_in_cache_code
 from stridewise.profiling.result import Row, row
@@ -26,6 +26,7 @@ class Steps:
     def __init__(self, inventory: Inventory, *, finds_growth: bool) -> None:
         self.clock, self.done = Clock.MODEL, (0,) * len(Clock)
         self._inventory, self._finds_growth = inventory, finds_growth
+        self._older_calls = running_calls() if finds_growth else set()
         self._growth: Growth[Place] = Growth()
         self._holders: dict[Place, Holders] = {}
         self._oldest: dict[tuple[Place, str], Item] = {}  # by holder
@@ -58,7 +59,7 @@ class Steps:
             for key, entry in dict(self._inventory.entries).items()
             if (entry.device, entry.item.site) in places
         }
-        paths = holders_of_storages(set(entries))
+        paths = holders_of_storages(set(entries), self._older_calls)
         found: dict[Place, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
         for key, entry in entries.items():
             found[entry.device, entry.item.site][paths.get(key, "")].append(entry)

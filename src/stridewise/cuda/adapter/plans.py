@@ -55,9 +55,31 @@ def plan_of(func: Any, traits: Traits, args: Args, kwargs: Kwargs, chip: Chip) -
     if (plan := _known.get(key)) is None:
         if len(_known) > _MOST_REMEMBERED:
             _known.clear()
-        with modes_off():
-            plan = _known[key] = _from_meta(func, traits, args, kwargs, _Recorder(chip, counts))
+        if _is_one_by_one(traits, args):
+            plan = _joined(func, traits, args, kwargs, chip)
+        else:
+            with modes_off():
+                plan = _from_meta(func, traits, args, kwargs, _Recorder(chip, counts))
+        _known[key] = plan
     return plan
+
+
+def _is_one_by_one(traits: Traits, args: Args) -> bool:
+    """Whether it does the same to each place of several long lists, as an optimizer's step does."""
+    if traits.may_resize or not traits.name.startswith("_foreach_"):
+        return False
+    lengths = {len(value) for value in args if isinstance(value, list | tuple)}
+    has_a_table = any(isinstance(value, Tensor) and value.dim() for value in args)
+    return len(lengths) == 1 and lengths.pop() > 1 and not has_a_table
+
+
+def _joined(func: Any, traits: Traits, args: Args, kwargs: Kwargs, chip: Chip) -> Plan:
+    """A model's layers repeat, so most places have a plan already."""
+    results = []
+    for place in range(len(args[0] if isinstance(args[0], list | tuple) else args[1])):
+        one = tuple([value[place]] if isinstance(value, list | tuple) else value for value in args)
+        results += plan_of(func, traits, one, kwargs, chip).results or ()
+    return Plan(None if traits.written else results)
 
 
 def is_bounded(func: Any, traits: Traits, args: Args, kwargs: Kwargs) -> bool:
@@ -77,12 +99,14 @@ def _counts(func: Any, traits: Traits, args: Args, kwargs: Kwargs) -> tuple[int,
 
 
 def _key(value: Any, traits: Traits) -> object:
+    if (kind := type(value)) is int or value is None:  # the commonest, and `isinstance` is slow
+        return value
+    if issubclass(kind, (list, tuple)):
+        return tuple([_key(part, traits) for part in value])
     if isinstance(value, Tensor):
         if value.layout is not torch.strided or value.is_nested or value.is_quantized:
             raise refusal("sparse, nested or quantized tensors with no values", _WITH_VALUES)
         return value.shape, value.stride(), value.dtype
-    if isinstance(value, list | tuple):
-        return tuple([_key(part, traits) for part in value])
     # A learning rate differs in each step, and cannot change the shape of a cheap result.
     if isinstance(value, torch.Generator) or (traits.is_cheap and isinstance(value, float)):
         return type(value)
