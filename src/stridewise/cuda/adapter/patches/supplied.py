@@ -139,7 +139,7 @@ def _choose_attention(
 
 def _in_transformers(module: ModuleType) -> Iterator[Patch]:
     method = "_check_and_adjust_attn_implementation"
-    if hasattr(module.PreTrainedModel, method):
+    if hasattr(getattr(module, "PreTrainedModel", None), method):
         yield around(f"{module.__name__}.PreTrainedModel.{method}")(_choose_attention)
 
 

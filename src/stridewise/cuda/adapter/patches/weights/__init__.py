@@ -1,4 +1,7 @@
-"""With no values, a model's weights are neither downloaded nor read. Only their shapes are."""
+"""With no values, a model's weights are neither downloaded nor read. Only their shapes are.
+
+We do not depend on Hugging Face's packages. This code runs only inside the user's calls of them.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -4,6 +4,7 @@ The rest of `from_pretrained` runs as usual, with its dtypes, its device map and
 """
 
 import copy
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +60,7 @@ def _has_content(file: Path) -> bool:
 
 def _write_outline(path: Path, name: str, call: dict[str, Any]) -> None:
     """`call` has the variables of `from_pretrained`."""
-    from transformers import modeling_utils
-
+    modeling_utils = import_module("transformers.modeling_utils")
     _quantize_while_loading(name, call.get("hf_quantizer"))
     config = copy.deepcopy(call["config"])
     dtype = getattr(config, "dtype", None) or vars(config).get("torch_dtype")

@@ -8,6 +8,7 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,7 @@ class Downloads:
         self._outlines: dict[tuple[str, str, str], Path] = {}  # by repository, commit and name
 
     def file(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        from huggingface_hub import constants
-
+        constants = import_module("huggingface_hub.constants")
         given = _arguments(original, args, kwargs)
         name = "/".join(filter(None, [given.get("subfolder"), given.get("filename")]))
         is_offline = given.get("local_files_only") or constants.HF_HUB_OFFLINE
@@ -86,8 +86,7 @@ class Downloads:
         return str(folder)
 
     def _outline(self, name: str, given: dict[str, Any]) -> Path:
-        import huggingface_hub as hub
-
+        hub = import_module("huggingface_hub")
         repository = given["repo_id"]
         place = {"revision": given.get("revision"), "endpoint": given.get("endpoint")}
         url = hub.hf_hub_url(repository, name, **place)
@@ -127,15 +126,14 @@ def _write_outline(path: Path, read: Any) -> None:
 
 def _read(url: str, headers: dict[str, str], start: int, end: int) -> bytes:
     """As a stream, because a server that ignores the range would send the whole file."""
-    from huggingface_hub.utils import get_session, hf_raise_for_status
-
+    client = import_module("huggingface_hub.utils")
     if start >= end:
         return b""
-    session, wanted = get_session(), {**headers, "range": f"bytes={start}-{end - 1}"}
+    session, wanted = client.get_session(), {**headers, "range": f"bytes={start}-{end - 1}"}
     is_requests = not callable(session.stream)  # the client used requests before version 1
     ask = partial(session.get, stream=True) if is_requests else partial(session.stream, "GET")
     with ask(url, headers=wanted, timeout=_SECONDS) as answer:
-        hf_raise_for_status(answer)
+        client.hf_raise_for_status(answer)
         skipped = 0 if "content-range" in answer.headers else start
         if skipped > _LONGEST_HEADER:
             what = f"loading {url} from a server that cannot send a part of a file"

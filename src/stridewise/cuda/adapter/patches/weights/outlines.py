@@ -8,6 +8,7 @@ import shutil
 import struct
 import tempfile
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,9 +43,7 @@ class Entry(NamedTuple):
 
 
 def _dtypes() -> dict[str, torch.dtype]:
-    from safetensors.torch import _TYPES
-
-    return dict(_TYPES)
+    return dict(import_module("safetensors.torch")._TYPES)
 
 
 def listed_in(metadata: Mapping[str, str] | None) -> dict[str, Entry]:
