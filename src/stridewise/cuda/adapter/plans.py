@@ -75,7 +75,7 @@ def _is_one_by_one(traits: Traits, args: Args) -> bool:
 
 def _joined(func: Any, traits: Traits, args: Args, kwargs: Kwargs, chip: Chip) -> Plan:
     """A model's layers repeat, so most places have a plan already."""
-    results = []
+    results: list[Layout] = []
     for place in range(len(args[0] if isinstance(args[0], list | tuple) else args[1])):
         one = tuple([value[place]] if isinstance(value, list | tuple) else value for value in args)
         results += plan_of(func, traits, one, kwargs, chip).results or ()
