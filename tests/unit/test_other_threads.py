@@ -303,5 +303,7 @@ assert not errors, errors
 
 @pytest.mark.slow
 def test_busy_threads_survive_tools_that_come_and_go():
-    done = subprocess.run([sys.executable, "-c", BUSY, "50"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", BUSY, "50"], capture_output=True, text=True, timeout=300
+    )
     assert done.returncode == 0 and "Exception" not in done.stderr, done.stderr

@@ -1,6 +1,8 @@
 """Which line of the user's own code is running."""
 
+import gc
 import linecache
+import operator
 import os
 import re
 import sys
@@ -11,7 +13,7 @@ from functools import cache
 from inspect import CO_OPTIMIZED
 from pathlib import Path
 from types import FrameType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from stridewise._text import notebooks
 from stridewise._text.words import plain
@@ -123,6 +125,15 @@ def users_line(stack: Iterable[Entry], author: Callable[[Entry], Author]) -> Ent
     return nearest
 
 
+def frames_of_threads() -> dict[int, FrameType]:
+    """Python 3.11 hangs if it collects garbage in this call. No thread can run inside `map`."""
+    steps: Any = (gc.isenabled, gc.disable, sys._current_frames)
+    was_collecting, _, frames = map(operator.call, steps)
+    if was_collecting:
+        gc.enable()
+    return dict(frames)
+
+
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
@@ -165,7 +176,7 @@ def _users_and_library_frame(
             return users_line(frames_from(innermost), author_of), None
         frame = frame.f_back
     if library is None and thread is not None:
-        return _users_and_library_frame(sys._current_frames().get(thread), None)
+        return _users_and_library_frame(frames_of_threads().get(thread), None)
     return library, None
 
 

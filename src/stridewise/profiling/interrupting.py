@@ -12,7 +12,7 @@ from itertools import repeat, takewhile
 from types import CodeType, FrameType
 from typing import Any
 
-from stridewise._text.frames import frames_from
+from stridewise._text.frames import frames_from, frames_of_threads
 
 # It gets the thread's innermost frame. If it returns False, it is called again at the next line.
 Action = Callable[[FrameType], bool]
@@ -22,7 +22,7 @@ _waiting: dict[int, Action] = {}  # by the id of the thread
 
 def interrupt_other_threads(action: Action) -> None:
     """Returns at once. A thread that is blocked calls `action` when it wakes up."""
-    others = sys._current_frames().keys() - {threading.get_ident()}
+    others = frames_of_threads().keys() - {threading.get_ident()}
     for ended in _waiting.keys() - others:
         _waiting.pop(ended, None)
     if others:
@@ -54,7 +54,7 @@ if sys.version_info >= (3, 12):
                 sys.monitoring.register_callback(self._tool, _INSTRUCTION, self._on_instruction)
             for thread in threads:
                 # It may call other code before the events are on.
-                while thread in _waiting and self._watch(thread, sys._current_frames().get(thread)):
+                while thread in _waiting and self._watch(thread, frames_of_threads().get(thread)):
                     pass
 
         def _on_instruction(self, *_: object) -> None:
@@ -103,7 +103,7 @@ else:
             self._set_profile = _c_function("_PyEval_SetProfile", 3)
 
         def set_on(self, threads: set[int]) -> None:
-            frames = [frame for thread, frame in sys._current_frames().items() if thread in threads]
+            frames = [frame for thread, frame in frames_of_threads().items() if thread in threads]
             # The trace hook may belong to a debugger or to coverage. The profile hook comes a
             # little later: at the thread's next call or return.
             if threading.gettrace() or any(frame.f_trace for frame in frames):
