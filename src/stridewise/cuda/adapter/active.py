@@ -7,7 +7,13 @@ from contextlib import contextmanager
 
 from stridewise.cuda.adapter.device import Device
 
+
+class _OfThread(threading.local):
+    device: Device | None = None  # of the patched call that this thread is in
+
+
 _device: Device | None = None
+of_thread = _OfThread()
 
 
 def in_progress() -> Device | None:
@@ -25,9 +31,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def require() -> Device:
-    if _device is None:
+    """Another thread may end the simulation in the middle of this thread's call."""
+    if (device := _device or of_thread.device) is None:
         raise RuntimeError("This belongs to simulate_cuda(), and is used outside its `with` block.")
-    return _device
+    return device
 
 
 @contextmanager

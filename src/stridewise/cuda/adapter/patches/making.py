@@ -24,9 +24,13 @@ def around(dotted: str) -> Callable[[Callable[..., Any]], Patch]:
     def patch(replacement: Callable[..., Any]) -> Patch:
         @wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if not active.in_progress():  # a module imported meanwhile may have kept hold of this
+            if not (gpu := active.in_progress()):  # a module imported meanwhile may have kept this
                 return original(*args, **kwargs)
-            return replacement(original, *args, **kwargs)
+            outer, active.of_thread.device = active.of_thread.device, gpu
+            try:
+                return replacement(original, *args, **kwargs)
+            finally:
+                active.of_thread.device = outer
 
         return setting(dotted, wrapper)
 
