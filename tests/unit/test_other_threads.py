@@ -2,8 +2,8 @@
 
 import _thread
 import asyncio
+import gc
 import queue
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +16,10 @@ from torch.overrides import BaseTorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import stridewise as sw
+from stridewise._text.frames import frames_of_threads
 from stridewise._torch.modes import dispatch_modes, function_modes
+from stridewise.cuda.adapter import active
+from stridewise.cuda.adapter.patches.making import around
 from stridewise.testing import (
     assert_allocates_at_most,
     assert_no_growth,
@@ -269,41 +272,23 @@ def test_a_thread_that_does_not_use_torch_changes_nothing():
         thread.join()
 
 
-BUSY = """
-import sys, threading, torch, stridewise as sw
-sys.setswitchinterval(1e-5)
-stop, errors = threading.Event(), []
-threading.excepthook = errors.append
+def test_a_thread_finishes_a_patched_call_after_the_simulation_has_ended():
+    inside, ended = threading.Event(), threading.Event()
 
-def train():
-    model = torch.nn.Linear(4, 4)
-    while not stop.is_set():
-        model(torch.ones(2, 4)).sum().backward()
-        with torch.inference_mode():
-            model(torch.ones(2, 4))
-        brief = threading.Thread(target=torch.ones, args=[1])
-        brief.start()
-        brief.join()
+    def stand_in(_):
+        inside.set()
+        ended.wait()
+        return active.require()
 
-threads = [threading.Thread(target=train) for _ in range(2)]
-for thread in threads:
-    thread.start()
-x = torch.ones(2)
-for _ in range(int(sys.argv[1])):
-    for tool in (sw.allocations, lambda: sw.writes(x=x), sw.simulate_cuda):
-        with tool():
-            stop.wait(0.003)
-with sw.profile():
-    stop.set()
-    for thread in threads:
-        thread.join()
-assert not errors, errors
-"""
+    *_, patched = around("time.monotonic")(stand_in)
+    with ThreadPoolExecutor(1) as pool:
+        with sw.simulate_cuda():
+            call = pool.submit(patched)
+            inside.wait()
+        ended.set()
+        assert call.result().machine.is_closed
 
 
-@pytest.mark.slow
-def test_busy_threads_survive_tools_that_come_and_go():
-    done = subprocess.run(
-        [sys.executable, "-c", BUSY, "50"], capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0 and "Exception" not in done.stderr, done.stderr
+def test_no_garbage_is_collected_while_the_frames_of_threads_are_listed(monkeypatch):
+    monkeypatch.setattr(sys, "_current_frames", lambda: {0: gc.isenabled()})
+    assert frames_of_threads() == {0: False} and gc.isenabled()
