@@ -82,6 +82,12 @@ for i in itertools.count(1):
         1,
         "train.py:12",
     ),
+    "a periodic branch that only logs": (
+        "speed = type('Meter', (), {'estimate': print})()\n"
+        "for i in range(10**6):\n    step(rows(8))\n    if i % 500 == 0: speed.estimate(i)",
+        0,
+        "Fits",
+    ),
     "one long batch": (
         "lengths = [*[8] * 900, 50_000, *[8] * 99]\n"
         "for x in DataLoader(lengths, collate_fn=lambda n: rows(*n)): step(x)",
@@ -134,7 +140,7 @@ for i in itertools.count(1):
 
 
 SLOW = ("random lengths", "a leak", "a second optimizer", "a thread", "a periodic evaluation")
-SLOW += ("a router",)
+SLOW += ("a router", "a periodic branch that only logs")
 SLOW += ("a long batch from next", "a periodic leak", "a counter of the script's own")
 
 

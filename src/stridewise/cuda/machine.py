@@ -102,7 +102,10 @@ class Machine:
             absorb(queue.clock, self._waited_for)
         queue.clock[queue.lane] = queue.clock.get(queue.lane, 0) + 1
         if duration is None:
-            duration = self.duration_of(kind, sum([it.end - it.start for _, it, _ in touches]))
+            nbytes = 0
+            for _, region, _ in touches:
+                nbytes += region.end - region.start
+            duration = self.duration_of(kind, nbytes)
         start = max(self.now, queue.free_at, self._engine_free_at.get(kind, 0.0))
         queue.free_at = start + duration
         if kind != "kernel":
@@ -148,13 +151,14 @@ class Machine:
         return log[-1]
 
     def _check(self, by: Operation, touches: list[Touch], clock: Clock) -> None:
-        lane, tick, origin = by.lane, clock.get(by.lane, 0), self._origin_of(by.line)
+        lane, name, line, number = by.lane, by.name, by.line, by.number
+        tick, origin = clock.get(lane, 0), self._origin_of(line)
         for allocation, region, is_write in touches:
             if region.start == region.end:
                 continue
-            access = Access(lane, is_write, by.name, by.line, by.number, tick, region, origin)
+            access = Access(lane, is_write, name, line, number, tick, region, origin)
             history = allocation.history
-            if len(history.latest) > 1 or (history.latest and lane not in history.latest):
+            if len(history.latest) > (lane in history.latest):  # another stream has used it
                 for earlier in history.conflicts(access, clock):
                     self._report(kind_of(earlier, access), earlier, access)
             for earlier in allocation.suspects:

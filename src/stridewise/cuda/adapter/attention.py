@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 
 from stridewise._torch.modes import attention_priorities, cuda_autocast_off, operator_named
 from stridewise.cuda.adapter import fused
+from stridewise.cuda.adapter.hollow import has_no_values
 from stridewise.cuda.cards import Chip
 
 _HALF = (torch.float16, torch.bfloat16)
@@ -153,8 +154,9 @@ class _Attention:
         if self.is_causal:
             if mask is not None:
                 raise RuntimeError("Explicit attn_mask should not be set when is_causal=True")
-            shape = query.shape[-2], key.shape[-2]
-            mask = _to_add(query.new_ones(shape, dtype=torch.bool).tril(), query)
+            # With no values, a real mask would be computed in every layer, and never read.
+            make = query.new_empty if has_no_values(query) else query.new_ones
+            mask = _to_add(make((query.shape[-2], key.shape[-2]), dtype=torch.bool).tril(), query)
         keys, values = (self._for_each_head(part) for part in (key, value))
         scores = scaled @ (keys.mT * root)
         if mask is not None:

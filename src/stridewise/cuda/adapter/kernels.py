@@ -156,11 +156,11 @@ class Kernels(Watcher):
 
     def _new_among(self, result: Any, traits: Traits) -> dict[int, Tensor]:
         """The results that need a block, by their positions."""
+        if traits.returns_arguments:
+            return {}
         return {
             position: tensor
-            for position, tensor in enumerate(
-                () if traits.returns_arguments else tensors_in(result)
-            )
+            for position, tensor in enumerate(tensors_in(result))
             if self._memory.find(tensor) is None and position != traits.row.result_on_host
         }
 

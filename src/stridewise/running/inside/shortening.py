@@ -32,6 +32,7 @@ from stridewise.running.inside.pacing import Pacer
 from stridewise.running.inside.source import Function, Source
 
 _HOOK, _FOREVER, _TURN = "__stridewise_loop__", "__stridewise_forever__", "__stridewise_turn__"
+_REACHED = "__stridewise_reached__"
 _COMPILED_FROM_BYTECODE = re.compile(r"jit|vectorize|stencil|kernel")  # as by numba
 _LONGEST_RUN_WHOLE = 100  # items that are not data, such as models or settings
 _SECONDS_TO_LOOK, _SECONDS_TO_SEE_ALL = 2, 15
@@ -40,16 +41,28 @@ _STANDARD_LIBRARY = (sys.base_prefix + "/lib/python", sys.base_prefix + "\\Lib")
 
 def compile_paced(tree: ast.Module, filename: str) -> CodeType:
     source = Source(filename, tree)
-    for node in list(ast.walk(source.tree)):
+    nodes = list(ast.walk(source.tree))
+    branches = [node for node in nodes if isinstance(node, ast.If) and _is_python(source, node)]
+    sides = [side for node in branches for side in (node.body, node.orelse)]
+    marked = list(filter(source.may_allocate, sides))
+    for node in nodes:
         if isinstance(node, ast.For | ast.While) and _can_end_early(source, node):
             _pace(source, node)
+    for side in marked:  # a side that ran and allocated nothing must not count as missed
+        mark = ast.Expr(ast.Call(ast.Name(_REACHED, ast.Load()), [], []))
+        side.insert(0, ast.copy_location(mark, side[0]))
     return compile(ast.fix_missing_locations(source.tree), filename, "exec", dont_inherit=True)
 
 
-def _can_end_early(source: Source, loop: ast.For | ast.While) -> bool:
-    function = list(source.ancestors(loop))[-1]
+def _is_python(source: Source, node: ast.AST) -> bool:
+    """Whether Python itself runs the node's function, so that we may add calls to it."""
+    function = list(source.ancestors(node))[-1]
     decorators = function.decorator_list if isinstance(function, Function) else []
-    if any(_COMPILED_FROM_BYTECODE.search(ast.unparse(it)) for it in decorators) or any(
+    return not any(map(_COMPILED_FROM_BYTECODE.search, map(ast.unparse, decorators)))
+
+
+def _can_end_early(source: Source, loop: ast.For | ast.While) -> bool:
+    if not _is_python(source, loop) or any(
         isinstance(it, ast.Yield | ast.YieldFrom) for it in ast.walk(loop)
     ):
         return False
@@ -80,6 +93,7 @@ def _pace(source: Source, loop: ast.For | ast.While) -> None:
 def install(pacer: Pacer) -> None:
     """For the rest of this process."""
     vars(builtins).update({_HOOK: partial(_in_the_script, pacer), _FOREVER: repeat(None)})
+    vars(builtins)[_REACHED] = lambda: pacer.reached.add([sys._getframe(1)])
     get_code = SourceFileLoader.get_code
 
     def get_paced_code(loader: SourceFileLoader, name: str) -> CodeType | None:

@@ -157,7 +157,7 @@ def _holds(node: ast.AST, code: CodeType, offset: int) -> bool:
 
 
 class Reached:
-    """The code that was running, at any depth, when something was allocated on the GPU."""
+    """The branches that ran, and the code that was running when the GPU allocated something."""
 
     def __init__(self) -> None:
         self._by_file: defaultdict[str, dict[tuple[int, int], CodeType]] = defaultdict(dict)
