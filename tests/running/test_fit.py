@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from stridewise.cli import fitting, main
+from stridewise.cli import main, progress
 
 GIB = 2**30
 MODEL = """
@@ -178,7 +178,7 @@ def test_a_module_runs_in_an_environment_that_has_only_torch(fit, project, monke
         "import sys, torch\nfrom .sizes import ROWS\nprint(sys.prefix, sys.argv[1:])\n"
         "torch.ones(ROWS, device='cuda')"
     )
-    monkeypatch.setattr(fitting, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     result = fit(None, "--python", str(theirs), "-m", "tool", arguments=["--lr", "3"])
     assert result.code == 0 and f"{theirs} ['--lr', '3']" in result.text, result.text
     assert result.json["peak_bytes"] == GIB and sorted(theirs.rglob("*")) == before

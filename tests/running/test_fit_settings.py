@@ -8,7 +8,7 @@ import torch
 import stridewise as sw
 from stridewise.cuda.adapter.simulation import simulating
 from stridewise.cuda.cards import CARDS
-from stridewise.running.fit_text import as_words
+from stridewise.running.fit_text import Result
 from stridewise.running.report import Ending, Need, Report
 from stridewise.running.verdict import judge
 from stridewise.trace.allocator import CachingAllocator, OutOfMemory
@@ -35,7 +35,9 @@ def test_the_setting_is_advised_only_if_the_tensors_alone_would_fit(gib, is_advi
         torch.ones(gib * 2**28, device="cuda")
     need = Need(32 * 2**30, 0, 0)
     report = Report(Ending.FINISHED, findings=found.findings, operations=1, need=need)
-    assert ("expandable_segments" in as_words(judge(report, CARDS["l4"]), [])) == is_advised
+    assert (
+        "expandable_segments" in Result(judge(report, CARDS["l4"]), []).as_words()
+    ) == is_advised
 
 
 def play(allocator, seed, demand=None):

@@ -27,6 +27,11 @@ class Table:
     rows: Sequence[Sequence[str]]
     headings: Sequence[str] = ()
 
+    def as_html(self) -> str:
+        rows = [_html_row("th", self.headings)] if self.headings else []
+        rows += [_html_row("td", row) for row in self.rows]
+        return f"<table>{''.join(rows)}</table>" if self.rows else ""
+
 
 class Markup(str):
     """A table's cell that is HTML already, such as a link."""
@@ -107,8 +112,7 @@ def as_html(parts: Iterable[Part]) -> str:
             alt = as_markup(part.text)
             pieces.append(f'<img src="{source}" alt="{alt}" style="background: #fff">')
         elif isinstance(part, Table) and part.headings:
-            rows = [_html_row("th", part.headings), *(_html_row("td", it) for it in part.rows)]
-            pieces.append(f"<table>{''.join(rows)}</table>" if part.rows else "")
+            pieces.append(part.as_html())
         else:
             pieces.append(f"<pre>{as_markup(_unwrapped(part))}</pre>")
     return "\n".join(pieces)

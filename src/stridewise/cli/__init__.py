@@ -29,6 +29,8 @@ _steps = click.option(
     "--steps", type=click.IntRange(1), metavar="N", help="Stop after N steps of each optimizer."
 )
 _gpu = click.option("--gpu", metavar="CARD", help="Such as t4, l4, rtx4090, a100-80gb or h100.")
+_json = click.option("--json", type=_path, metavar="FILE", help="Write the figures here.")
+_html = click.option("--html", type=_path, metavar="FILE", help="Write a page to share here.")
 _PASSING_ON = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 _WHICH = "EXERCISE is an id or a path. The default is the exercise that you are working on."
 
@@ -184,17 +186,47 @@ def update() -> int:
 @_gpu
 @click.option("--memory", metavar="SIZE", help="The card's size as it is sold, such as 24GB.")
 @_steps
+@click.option(
+    "--largest",
+    metavar="LOW:HIGH",
+    help="Find the largest number that fits in place of {} in ARGS.",
+)
+@click.option("--advise", "advises", is_flag=True, help="Measure what each remedy would save.")
 @click.option("--python", metavar="PATH", help="The Python of your own environment.")
-@click.option("--json", "json_file", type=_path, metavar="FILE", help="Write the figures here.")
+@_json
+@_html
 @click.option("-m", "is_module", is_flag=True, help="Run a module, as `python -m` does.")
 @click.argument("program", metavar="(SCRIPT.py | -m MODULE)")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS]...")
-def fit(gpu: str | None, memory: str | None, json_file: Path | None, **request: Any) -> int:
+def fit(
+    gpu: str | None,
+    memory: str | None,
+    largest: str | None,
+    json: Path | None,
+    html: Path | None,
+    **request: Any,
+) -> int:
     """Say whether a script fits on a GPU, with no GPU."""
-    from stridewise.cli.fitting import fit
+    from stridewise.cli.fitting import Question, fit
+    from stridewise.cli.outputs import Outputs
     from stridewise.running.request import Request
 
-    return fit(Request(**request), gpu, memory, json_file)
+    return fit(Request(**request), Question(gpu, memory, largest), Outputs(json, html))
+
+
+@stridewise.command(
+    epilog="A and B are each a report from --json, or a snapshot from "
+    "torch.cuda.memory._dump_snapshot. A is the older one."
+)
+@_html
+@click.argument("first", type=_path, metavar="A")
+@click.argument("second", type=_path, metavar="B")
+def compare(first: Path, second: Path, html: Path | None) -> int:
+    """Say what grew or shrank between two reports or snapshots."""
+    from stridewise.cli.comparing import compare
+    from stridewise.cli.outputs import Outputs
+
+    return compare(first, second, Outputs(html=html))
 
 
 @stridewise.command(context_settings={"allow_interspersed_args": False})
@@ -227,13 +259,16 @@ def simulate(
     epilog="FILE is a Python script (.py), or a snapshot from torch.cuda.memory._dump_snapshot.",
 )
 @_steps
+@_json
+@_html
 @click.argument("file", type=_path, metavar="FILE")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS]...")
-def profile(file: Path, arguments: tuple[str, ...], steps: int | None) -> int:
+def profile(file: Path, arguments: tuple[str, ...], steps: int | None, **files: Path | None) -> int:
     """Show what is alive at the peak of a script or a snapshot."""
+    from stridewise.cli.outputs import Outputs
     from stridewise.cli.profiling import profile
 
-    return profile(file, arguments, steps)
+    return profile(file, arguments, steps, Outputs(**files))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -73,6 +73,11 @@ CARDS = {
 }
 
 
+def in_gib(total: int) -> str:
+    """A card's size, with the digits that torch's own messages have."""
+    return f"{total / GIB:.2f}".rstrip("0").rstrip(".")
+
+
 def card_named(name: str) -> Card:
     def spelled(text: str) -> str:
         return re.sub(r"nvidia|geforce|tesla|[\W_]", "", text.lower())

@@ -127,12 +127,17 @@ class Canvas:
         )
 
     def line(
-        self, *points: tuple[float, float], colour: str = "currentColor", dashed: bool = False
+        self,
+        *points: tuple[float, float],
+        colour: str = "currentColor",
+        dashed: bool = False,
+        heavy: bool = False,
     ) -> None:
         path = " ".join(f"{x:g},{y:g}" for x, y in points)
         dashes = ' stroke-dasharray="4 3"' if dashed else ""
         self._add(
-            f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="1.3"{dashes}/>',
+            f'<polyline points="{path}" fill="none" stroke="{colour}" '
+            f'stroke-width="{2.5 if heavy else 1.3}"{dashes}/>',
             max(x for x, _ in points),
             max(y for _, y in points),
         )

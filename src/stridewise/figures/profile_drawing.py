@@ -3,8 +3,10 @@
 from collections import Counter
 from functools import partial
 from itertools import accumulate, groupby
+from typing import NamedTuple
 
 from stridewise._text.words import size
+from stridewise.cuda.cards import in_gib
 from stridewise.figures.figure import (
     BLUE,
     GREY,
@@ -35,14 +37,28 @@ _SIZES = f"The sizes are those at the peak. {_TIME}"
 _PHASE_LETTERS = "f is forward, b is backward, and s is the optimizer step."
 
 
+class _Scale(NamedTuple):
+    top: int
+    limit: int | None = None
+
+    def y(self, nbytes: int) -> float:
+        return round(_TOP + _HEIGHT - _HEIGHT * nbytes / self.top, 1)
+
+
 def draw(found: Findings) -> Figure:
+    scale = _Scale(found.peak_bytes)
+    narrow = partial(_as_narrow_svg, found, scale)
     if not found.peak_bytes:
         canvas = Canvas()
         canvas.text(0, 8, headline(found))
-        return Figure(
-            headline(found), canvas.finish(headline(found)), partial(_as_narrow_svg, found)
-        )
-    return Figure(_as_text(found), _as_svg(found), partial(_as_narrow_svg, found))
+        return Figure(headline(found), canvas.finish(headline(found)), narrow)
+    return Figure(_as_text(found), _as_svg(found, scale), narrow)
+
+
+def for_a_page(found: Findings, limit: int | None, top: int) -> tuple[str, str]:
+    """The wide and the narrow SVG, with the card's size as a line. The axis reaches `top`."""
+    scale = _Scale(max(found.peak_bytes, limit or 0, top), limit)
+    return _as_svg(found, scale), _as_narrow_svg(found, scale)
 
 
 def _top(found: Findings) -> str:
@@ -99,13 +115,15 @@ def _letter(sample: Sample, level: float) -> str:
     )
 
 
-def _draw_areas(canvas: Canvas, found: Findings, left: float, width: float) -> list[float]:
+def _draw_areas(
+    canvas: Canvas, found: Findings, scale: _Scale, left: float, width: float
+) -> list[float]:
     """With the axes. Returns the x of each sample's edges."""
     samples, bottom = found.samples, _TOP + _HEIGHT
     edges = [left + width * position / len(samples) for position in range(len(samples) + 1)]
 
     def outline(heights: list[int]) -> list[tuple[float, float]]:
-        ys = [round(bottom - _HEIGHT * it / found.peak_bytes, 1) for it in heights]
+        ys = list(map(scale.y, heights))
         points, start = [], 0
         for y, run in groupby(ys):
             end = start + len(list(run))
@@ -123,22 +141,41 @@ def _draw_areas(canvas: Canvas, found: Findings, left: float, width: float) -> l
     return edges
 
 
-def _mark_peak(canvas: Canvas, samples: list[Sample], edges: list[float]) -> float:
+def _mark_limit(canvas: Canvas, scale: _Scale, edges: list[float]) -> None:
+    if scale.limit:
+        canvas.line((edges[0], y := scale.y(scale.limit)), (edges[-1], y), heavy=True)
+
+
+def _explain_limit(canvas: Canvas, scale: _Scale, x: float, y: float) -> float:
+    """In the legend, because a label on the chart could cover the peak's. Returns the next y."""
+    if not scale.limit:
+        return y
+    canvas.line((x, y), (x + 12, y), heavy=True)
+    canvas.text(x + 18, y, f"the card's memory: {in_gib(scale.limit)} GiB", size=SMALL, bold=True)
+    return y + 18
+
+
+def _mark_peak(canvas: Canvas, samples: list[Sample], edges: list[float], y: float) -> float:
     fullest = max(range(len(samples)), key=lambda it: samples[it].total)
     x = (edges[fullest] + edges[fullest + 1]) / 2
-    canvas.line((edges[0], _TOP), (x, _TOP), (x, _TOP + _HEIGHT), dashed=True)
+    canvas.line((edges[0], y), (x, y), (x, _TOP + _HEIGHT), dashed=True)
     return x
 
 
-def _as_svg(found: Findings) -> str:
+def _as_svg(found: Findings, scale: _Scale) -> str:
     canvas, samples, bottom = Canvas(), found.samples, _TOP + _HEIGHT
-    edges = _draw_areas(canvas, found, _LEFT, _WIDTH)
-    for y, nbytes in ((_TOP, size(found.peak_bytes)), (bottom, "0")):
-        canvas.text(_LEFT - 5, y, nbytes, anchor="end", size=SMALL)
-    x = _mark_peak(canvas, samples, edges)
-    canvas.text(x, _TOP - 10, _top(found), anchor="middle", size=SMALL, bold=True)
+    edges, peak = _draw_areas(canvas, found, scale, _LEFT, _WIDTH), scale.y(found.peak_bytes)
+    _mark_limit(canvas, scale, edges)
+    labels = {peak: size(found.peak_bytes)}
+    for nbytes in (0, scale.limit or 0):
+        if all(abs(scale.y(nbytes) - y) > SMALL for y in labels):
+            labels[scale.y(nbytes)] = f"{in_gib(nbytes)} GiB" if nbytes else "0"
+    for y, label in labels.items():
+        canvas.text(_LEFT - 5, y, label, anchor="end", size=SMALL)
+    x = _mark_peak(canvas, samples, edges, peak)
+    canvas.text(x, peak - 10, _top(found), anchor="middle", size=SMALL, bold=True)
     has_letters = _mark_phases(canvas, samples, edges, bottom + 4)
-    _legend(canvas, found, bottom + 42, has_letters)
+    _legend(canvas, found, _explain_limit(canvas, scale, _LEFT, bottom + 42), has_letters)
     return canvas.finish(f"Memory over time. {headline(found)}")
 
 
@@ -172,19 +209,21 @@ def _draw_swatch(canvas: Canvas, kind: str, x: float, y: float) -> None:
     canvas.area((x, y - 6), (x + 12, y - 6), (x + 12, y + 6), (x, y + 6), fill=_COLOURS[kind])
 
 
-def _as_narrow_svg(found: Findings) -> str:
+def _as_narrow_svg(found: Findings, scale: _Scale) -> str:
     """The size of the peak is above the chart, not beside it, and the legend has one column."""
     canvas, bottom = Canvas(), _TOP + _HEIGHT
     if not found.peak_bytes:
         canvas.paragraph(0, 8, headline(found))
         return canvas.finish(headline(found))
-    edges = _draw_areas(canvas, found, _NARROW_LEFT, NARROW - _NARROW_LEFT)
+    edges = _draw_areas(canvas, found, scale, _NARROW_LEFT, NARROW - _NARROW_LEFT)
+    _mark_limit(canvas, scale, edges)
     canvas.text(_NARROW_LEFT - 5, bottom, "0", anchor="end", size=SMALL)
     peak = f"{_top(found)}: {size(found.peak_bytes)}"
-    half = text_width(peak, SMALL) / 2
-    x = min(max(_mark_peak(canvas, found.samples, edges), half), NARROW - half)
-    canvas.text(x, _TOP - 10, peak, anchor="middle", size=SMALL, bold=True)
+    half, height = text_width(peak, SMALL) / 2, scale.y(found.peak_bytes)
+    x = min(max(_mark_peak(canvas, found.samples, edges, height), half), NARROW - half)
+    canvas.text(x, height - 10, peak, anchor="middle", size=SMALL, bold=True)
     y, has_letters = _mark_narrow_phases(canvas, found.samples, edges, bottom + 4)
+    y = _explain_limit(canvas, scale, 0, y)
     for kind, nbytes in _kinds(found):
         _draw_swatch(canvas, kind, 0, y)
         y = canvas.paragraph(18, y, f"{kind}: {size(nbytes)}") + 3

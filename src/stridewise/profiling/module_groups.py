@@ -13,6 +13,10 @@ class Group(NamedTuple):
     name: str
     is_whole: bool  # if not, the modules inside it are in other groups
 
+    def has(self, module: str) -> bool:
+        is_inside = self.is_whole and " " not in module and module.startswith(f"{self.name}.")
+        return module == self.name or is_inside
+
 
 def grouped(sizes: Mapping[str, int], rows: int) -> list[tuple[Group, int]]:
     """The largest first. A group is divided while the first `rows` still have most of the bytes."""

@@ -145,11 +145,11 @@ def _by_module(rows: list[Row], total: int) -> Iterator[str | Part]:
     has_explained = False
     for kinds, most, least in _MODULE_TABLES:
         alike = [row for row in rows if row.label in kinds]
-        if sum(row.nbytes for row in alike if _owner(row)) < least * total:
+        if sum(row.nbytes for row in alike if owner_of(row)) < least * total:
             continue
-        groups = grouped(dict(_sums(alike, _owner)), most)
+        groups = grouped(dict(_sums(alike, owner_of)), most)
         shown = [(group, n) for group, n in groups[:most] if n >= _SMALLEST_SHARE * total]
-        cells = [[size(n), _share(n, total), _named(group)] for group, n in shown]
+        cells = [[size(n), _share(n, total), group_name(group)] for group, n in shown]
         if (rest := sum(n for _, n in groups[len(shown) :])) >= _SMALLEST_SHARE * total:
             cells.append([size(rest), _share(rest, total), "(the rest)"])
         needs_explaining = not has_explained and any("*" in group.name for group, _ in shown)
@@ -160,7 +160,7 @@ def _by_module(rows: list[Row], total: int) -> Iterator[str | Part]:
         yield Table(cells)
 
 
-def _owner(row: Row) -> str:
+def owner_of(row: Row) -> str:
     """Backward runs in no module, but the name of its node says what is computed."""
     return row.module or (f"(in backward: {row.node})" if row.node else "")
 
@@ -272,7 +272,7 @@ def _place_and_code(line: SourceLine) -> list[str]:
     return [line.place, code]
 
 
-def _named(group: Group) -> str:
+def group_name(group: Group) -> str:
     if not (name := group.name):
         return "(outside any module)"
     if len(name) > _LONGEST_MODULE and " " not in name:

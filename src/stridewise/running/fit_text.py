@@ -1,14 +1,23 @@
 """A verdict in words. The first line is the answer."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
-from stridewise._text.evidence import Drawing, Table, as_text, evidence
+from stridewise._text.evidence import Drawing, Table, as_text, continuing, evidence
 from stridewise._text.words import count, listing, plain, size
-from stridewise.cuda.cards import CONTEXT, GIB
+from stridewise.cuda.cards import CONTEXT, GIB, in_gib
 from stridewise.cuda.guesses import Assumption
 from stridewise.profiling.report import about_growth, about_the_peak
+from stridewise.running.advice import Advice
+from stridewise.running.advice_text import (
+    about_the_advice,
+    about_the_next_step,
+    about_the_search,
+    search_headline,
+)
 from stridewise.running.report import Cause, Ending, Report
+from stridewise.running.search import Search
 from stridewise.running.text import (
     Parts,
     about_doubts,
@@ -35,17 +44,61 @@ _ALWAYS_TOLD = (
 )
 
 
-def as_words(verdict: Verdict, notices: list[str]) -> str:
-    report = verdict.report
-    parts = [*notices, *_why(verdict), *_about_the_ending(report)]
-    if report.findings and report.findings.peak_bytes:
-        parts += [*_about_the_need(verdict), *about_the_peak(report.findings)]
-        parts += about_growth(report.findings) if report.findings.growth else ()
-        parts += _about_what_ran(report)
-    parts += about_the_confinement(report)
-    if not report.problem:
-        parts += _about_the_output(report, _LINES_OF_OUTPUT)
-    return f"{plain(headline(verdict))}\n\n{as_text(evidence(*parts))}".rstrip()
+@dataclass(frozen=True)
+class Result:
+    """All that one `fit` has found."""
+
+    verdict: Verdict
+    notices: list[str]
+    search: Search | None = None
+    advice: Advice | None = None
+
+    @property
+    def headline(self) -> str:
+        """With --largest, it is about the number that the report shows."""
+        answer = headline(self.verdict)
+        if self.search is None:
+            return answer
+        word, _, rest = answer.partition(": ")
+        if found := search_headline(self.search):
+            return f"{word}: {continuing(found)} With that number, {rest}"
+        return f"{word}: with {self.search.shown}, {rest}"
+
+    def about_the_answer(self) -> Parts:
+        yield from self.notices
+        yield from about_the_search(self.search) if self.search else ()
+        yield from _why(self.verdict)
+        yield from _about_the_ending(self.verdict.report)
+
+    def about_changes(self) -> Parts:
+        if self.advice and not self.verdict.is_whole:
+            yield "No remedy was tried, because the script must first run to its end on the GPU."
+        elif self.advice:
+            yield from about_the_advice(self.advice, self.verdict)
+        yield from about_the_next_step(self.verdict, has_advice=self.advice is not None)
+
+    def about_the_memory(self) -> Parts:
+        found = self.verdict.report.findings
+        if found and found.peak_bytes:
+            yield from _about_the_need(self.verdict)
+            yield from about_the_peak(found)
+            yield from about_growth(found) if found.growth else ()
+
+    def about_what_ran(self) -> Parts:
+        if self.verdict.peak:
+            yield from _about_what_ran(self.verdict.report)
+
+    def as_words(self) -> str:
+        report = self.verdict.report
+        parts = list(self.about_the_answer())
+        has_an_error = bool(report.problem) or report.ending is Ending.NOT_STARTED
+        if has_an_error and report.ending is not Ending.NOT_SIMULATED:
+            parts += _about_the_output(report, _LINES_OF_AN_ERROR)
+        parts += [*self.about_changes(), *self.about_the_memory(), *self.about_what_ran()]
+        parts += about_the_confinement(report)
+        if not has_an_error:
+            parts += _about_the_output(report, _LINES_OF_OUTPUT)
+        return f"{plain(self.headline)}\n\n{as_text(evidence(*parts))}".rstrip()
 
 
 def headline(verdict: Verdict) -> str:
@@ -87,7 +140,7 @@ def _at(report: Report) -> str:
 
 def _comparison(verdict: Verdict) -> str:
     needed, card = verdict.needed or 0, verdict.card
-    has = f"{card.total / GIB:.2f}".rstrip("0").rstrip(".")
+    has = in_gib(card.total)
     about = "about " if card.largest_total else ""
     if needed < GIB or needed >= 1024 * GIB:
         return f"{size(needed)}, and {card.name} has {about}{has} GiB"
@@ -127,11 +180,7 @@ def _why(verdict: Verdict) -> Parts:
 
 
 def _about_the_ending(report: Report) -> Parts:
-    if report.ending is Ending.NOT_STARTED or report.problem:
-        if report.ending in (Ending.NOT_STARTED, Ending.NOT_SIMULATED) or not report.findings:
-            yield report.problem
-        if report.ending is not Ending.NOT_SIMULATED:
-            yield from _about_the_output(report, _LINES_OF_AN_ERROR)
+    yield report.problem.partition("\n")[0] if report.ending is Ending.FAILED else report.problem
     if (
         report.ending is Ending.FAILED
         and report.findings
@@ -149,7 +198,7 @@ def _about_the_ending(report: Report) -> Parts:
             "off the step that failed, and run it again."
         )
     if report.ending not in (Ending.FINISHED, Ending.HAD_ENOUGH) and report.operations:
-        yield "The figures below are only for the part of the script that ran."
+        yield "The figures are only for the part of the script that ran."
 
 
 def _about_the_need(verdict: Verdict) -> Parts:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from stridewise._text.frames import SourceLine
 from stridewise.guard.rules import Attempt
 from stridewise.profiling.result import Findings
+from stridewise.running.remedies import Remedy
 
 
 class Ending(Enum):
@@ -68,6 +69,7 @@ class Need(NamedTuple):
     room: int  # the least that the allocator must be able to reserve
     workspaces: int  # of cuBLAS; they are part of the peak
     certain: int  # bytes that were alive together, whatever the doubts
+    room_if_expandable: int | None = None  # if advice was asked for, and the setting was off
 
 
 class Change(NamedTuple):
@@ -93,6 +95,8 @@ class Report:
     short_loops: list[ShortLoop] = field(default_factory=list)
     has_evaluated: bool = False
     has_read_values: bool = False  # made-up ones
+    offers: dict[Remedy, str] = field(default_factory=dict)  # each with the lines to add
+    versions: dict[str, str] = field(default_factory=dict)  # of torch and some other packages
     # What the confinement did.
     refused: list[Attempt] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stridewise.cuda.cards import Card
+from stridewise.running.remedies import Remedy
 
 REQUEST, REPORT, PROGRESS = "request", "report", "progress"
 HAS_READ_A_VALUE = "has read a made-up value"
@@ -20,6 +21,8 @@ class Request:
     card: Card | None = None
     finds_need: bool = False  # run on past a full card, and end long loops early
     steps: int | None = None
+    advises: bool = False  # find out which remedies apply
+    remedies: frozenset[Remedy] = frozenset()  # to apply
     draws_timeline: bool = False
     # Where writes cannot be diverted: the folders that the child may write to, and the gate's port.
     guard: tuple[tuple[str, ...], int] | None = None

@@ -1,15 +1,11 @@
 """Whether a job fits on a card, and which doubts could change that answer."""
 
-from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from stridewise.cuda.cards import CONTEXT, SMALLEST_CONTEXT, Card
 from stridewise.running.report import Doubt, Ending, Report
-from stridewise.trace.usage import Kind
 
-FORMAT = 1  # of the JSON
 # The context differs from driver to driver, and recorded peaks are up to 0.5% above ours.
 _LARGER_CONTEXT, _ERROR = CONTEXT, 0.005
 
@@ -49,20 +45,36 @@ class Verdict:
     def needed(self) -> int | None:
         return self.report.need.room + CONTEXT if self.report.need else None
 
-    def as_json(self) -> dict[str, Any]:
-        found, by_kind = self.report.findings, Counter[str]()
-        rows = found.at_peak if found else []
-        for row in rows:
-            by_kind[row.kind] += row.nbytes
-        return {
-            "format": FORMAT,
-            "verdict": self.answer.value,
-            "peak_bytes": found.peak_bytes if found else None,
-            "needed_bytes": self.needed,
-            "capacity_bytes": self.card.total,
-            "by_kind": {kind.value: by_kind[kind] for kind in Kind},
-            "kv_cache_bytes": sum(row.nbytes for row in rows if row.is_kv_cache),
-        }
+    @property
+    def peak(self) -> int:
+        return self.report.findings.peak_bytes if self.report.findings else 0
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the script used the GPU, and ran as far as we wanted."""
+        has_ended = self.report.ending in (Ending.FINISHED, Ending.HAD_ENOUGH)
+        return has_ended and bool(self.peak and self.report.operations and self.needed)
+
+    @property
+    def has_room(self) -> bool:
+        """For all that the run saw. There may still be doubts about what it did not see."""
+        return self.is_whole and has_room(self.card, self.needed or 0)
+
+    @property
+    def is_too_large(self) -> bool:
+        """Whether its size is why it is not sure to fit, as against an error or an unknown."""
+        if self.answer is Answer.DOES_NOT_FIT:
+            return True
+        is_bounded = all(doubt.more is not None for doubt in self.doubts)
+        return (
+            self.answer is Answer.CANNOT_TELL
+            and self.is_whole
+            and (is_bounded or not self.has_room)
+        )
+
+
+def has_room(card: Card, needed: int) -> bool:
+    return needed + margin(needed) <= card.total
 
 
 def margin(needed: int) -> int:

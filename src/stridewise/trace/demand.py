@@ -1,6 +1,7 @@
 """How much room a run needs. That is more than its peak, because free memory lies in pieces."""
 
 from array import array
+from dataclasses import replace
 
 from stridewise.trace.allocator import Block, CachingAllocator
 from stridewise.trace.events import Action
@@ -31,27 +32,37 @@ class Demand:
 
     def room_needed(self, live: CachingAllocator) -> int:
         """At most the room that the run had, exactly if the run never went past that room."""
+        return self._least_room(live, self._settings)
+
+    def room_if_expandable(self, live: CachingAllocator) -> int:
+        """A program makes the same requests under any settings, so it need not run again."""
+        settings = [replace(each, is_expandable=True) for each in self._settings]
+        return self._least_room(self._replay(live.capacity, live, settings), settings)
+
+    def _least_room(self, live: CachingAllocator, settings: list[Settings]) -> int:
         reserved = live.most_ever_reserved
         has_fitted = live.capacity is None or reserved <= live.capacity
         room = live.most_ever_allocated if has_fitted else reserved
         # With more room, the allocator keeps more in its cache, and may split it in another way.
-        while (most := self._most_reserved(room, live)) > room:
+        while (most := self._replay(room, live, settings).most_ever_reserved) > room:
             room = most
         return min(room, reserved) if has_fitted else room
 
-    def _most_reserved(self, room: int, live: CachingAllocator) -> int:
+    def _replay(
+        self, room: int | None, live: CachingAllocator, settings: list[Settings]
+    ) -> CachingAllocator:
         allocator = CachingAllocator(room, live.settings)
         allocator.ceiling, allocator.outside = 2**62, live.outside
         blocks: dict[int, Block] = {}
-        numbers, settings = iter(self._events), iter(self._settings)
+        numbers, changes = iter(self._events), iter(settings)
         for nbytes, address, stream in zip(numbers, numbers, numbers, strict=True):
             if nbytes == _CACHE_EMPTIED:
                 allocator.empty_cache()
             elif nbytes == _CONFIGURED:
-                allocator.settings = next(settings)
+                allocator.settings = next(changes)
             elif nbytes == _RETURNED:
                 allocator.free(block := blocks.pop(address))
                 allocator.make_reusable(block)
             else:
                 blocks[address] = allocator.allocate(nbytes, StreamId(stream))
-        return allocator.most_ever_reserved
+        return allocator

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from stridewise._text.frames import running_frames, variables_of
 from stridewise.cuda.adapter.patches.imports import patched_once_imported
 
 _UPLOADS = ("create_commit", "upload_file", "upload_folder", "upload_large_folder", "create_branch")
+_NOTABLE = ("torch", "transformers", "accelerate", "peft", "trl", "diffusers", "timm", "lightning")
 _for_good = ExitStack()
 
 
@@ -27,6 +29,14 @@ def _after_import(changes: dict[str, Callable[[Any], None]]) -> None:
         return ()
 
     _for_good.enter_context(patched_once_imported(dict.fromkeys(changes, change)))
+
+
+def versions() -> dict[str, str]:
+    """Of the packages that the script has imported, and whose upgrade often changes its memory."""
+    modules = {name: vars(sys.modules[name]) for name in _NOTABLE if sys.modules.get(name)}
+    return {
+        name: str(names["__version__"]) for name, names in modules.items() if "__version__" in names
+    }
 
 
 def end_lightnings_training() -> None:

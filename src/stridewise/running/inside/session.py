@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial, wraps
 from pathlib import Path
@@ -37,11 +38,13 @@ from stridewise.running.inside import (
     launchers,
     libraries,
     one_process,
+    remedies,
     script,
     shortening,
 )
 from stridewise.running.inside.pacing import Pacer
 from stridewise.running.inside.witness import Witness
+from stridewise.running.remedies import Remedy
 from stridewise.running.report import Ending, Report
 from stridewise.running.request import PROGRESS, REPORT, Request
 from stridewise.trace.ids import SIMULATED
@@ -66,6 +69,7 @@ class Session:
         self._process, self._parent = os.getpid(), os.getppid()
         self._refused_at: SourceLine | None = None
         self._is_stopping = False
+        self._offers: Callable[[], dict[Remedy, str]] = dict
 
     def _operations(self) -> int:
         return len(self._gpu.machine.timeline.operations) if self._gpu else 0
@@ -111,6 +115,8 @@ class Session:
         stack.enter_context(tracking(self._tracker))
         if not request.has_values:
             libraries.install(self._withheld)
+        if request.advises and request.card:
+            self._offers = stack.enter_context(remedies.trying(request.remedies, request.card.chip))
         if self._rules:
             self._rules.on_refusal = self._note_refusal
         make_optimizer, thread_hook = Optimizer.__init__, threading.excepthook
@@ -228,10 +234,12 @@ class Session:
                 doubts = list(witness.doubts(found))
                 report.doubts += [doubt for doubt, _ in doubts]
                 certain = min([found.peak_bytes, *(peak for it, peak in doubts if it.may_be_less)])
-                report.need, report.shortages = witness.need(found, certain), witness.shortages
+                report.need = witness.need(found, certain, advises=self._request.advises)
+                report.shortages, report.offers = witness.shortages, self._offers()
                 report.has_read_values = witness.has_read_values
                 self._add_streams(self._gpu)
             report.doubts += cells.doubts
+            report.versions = libraries.versions()
             report.doubts = list(dict.fromkeys(report.doubts))
             (self._channel / REPORT).write_bytes(pickle.dumps(report))
 

@@ -93,10 +93,14 @@ class Witness:
         if kernel and most > found.peak_bytes:
             yield Doubt(Cause.INSIDE_A_KERNEL, kernel, most - found.peak_bytes), found.peak_bytes
 
-    def need(self, found: Findings, certain: int) -> Need | None:
+    def need(self, found: Findings, certain: int, *, advises: bool = False) -> Need | None:
         pools = self._gpu.machine.pools
         if pools.demand is None:
             return None
         model = sum(row.nbytes for row in found.at_peak if row.kind in _FOR_ANY_KERNEL)
         room = pools.demand.room_needed(self._allocator)
-        return Need(room, self._gpu.kernels.workspaces.cublas_bytes, max(certain, model))
+        can_expand = advises and not self._allocator.settings.is_expandable
+        expandable = pools.demand.room_if_expandable(self._allocator) if can_expand else None
+        return Need(
+            room, self._gpu.kernels.workspaces.cublas_bytes, max(certain, model), expandable
+        )

@@ -1,0 +1,186 @@
+"""Measures each remedy that applies. If none is enough, it looks for a small set of them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import combinations
+from math import prod
+from typing import NamedTuple
+
+from stridewise.cuda.cards import CONTEXT
+from stridewise.profiling.result import Findings
+from stridewise.running.remedies import Remedy
+from stridewise.running.request import Request
+from stridewise.running.runs import Runs
+from stridewise.running.verdict import Verdict, judge, margin
+from stridewise.trace.usage import Kind, Phase
+
+Remedies = frozenset[Remedy]
+
+# These cost the most, so each is tried only if its kinds of memory are a notable part of the peak.
+_LAST_RESORTS = {
+    Remedy.OFFLOAD: (Kind.ACTIVATIONS,),
+    Remedy.SMALL_WEIGHTS: (Kind.PARAMETERS, Kind.GRADIENTS, Kind.OPTIMIZER_STATE),
+}
+_NOTABLE_SHARE = 0.2
+# The second of each pair already does what the first does.
+_REDUNDANT = ({Remedy.FUSED, Remedy.EIGHT_BITS}, {Remedy.AUTOCAST, Remedy.SMALL_WEIGHTS})
+_MOST_ROUNDS = 3
+
+
+class Trial(NamedTuple):
+    remedies: tuple[Remedy, ...]  # the cheapest first
+    verdict: Verdict
+
+    @property
+    def name(self) -> str:
+        return " + ".join(self.remedies)
+
+
+@dataclass(frozen=True)
+class Advice:
+    trials: list[Trial]  # the single remedies first
+    lines: dict[Remedy, str]
+    best: Trial | None  # the cheapest that is enough, if the script needs a remedy
+
+
+def start(request: Request, runs: Runs) -> None:
+    """Checkpointing nearly always applies, so it can run beside the script as it is."""
+    if runs.at_once > 1:
+        _start(request, runs, frozenset({Remedy.CHECKPOINTING}))
+
+
+def advise(request: Request, base: Verdict, runs: Runs) -> Advice:
+    """`base` is the verdict on `request`."""
+    if not base.is_whole:
+        return Advice([], {}, None)
+    offered = [remedy for remedy in Remedy if _is_worth_a_run(remedy, base)]
+    singles = _measure(request, runs, [frozenset({remedy}) for remedy in offered])
+    trials = sorted([*singles, *_with_expandable([Trial((), base)])], key=_cost)
+    cheap = [trial for trial in trials if trial.remedies[0] not in _LAST_RESORTS]
+    if not base.has_room and not any(trial.verdict.has_room for trial in cheap):
+        whole = [trial for trial in singles if trial.verdict.is_whole]
+        trials += [trial for trial in _sets(request, runs, base, whole) if len(trial.remedies) > 1]
+    enough = [trial for trial in trials if trial.verdict.has_room and not base.has_room]
+    return Advice(trials, base.report.offers, min(enough, key=_cost, default=None))
+
+
+def _is_worth_a_run(remedy: Remedy, base: Verdict) -> bool:
+    if remedy not in base.report.offers or remedy is Remedy.EXPANDABLE:
+        return False
+    if (kinds := _LAST_RESORTS.get(remedy)) is None:
+        return True
+    samples = _findings(base).samples
+    most = max(sum(sample.by_kind[kind] for kind in kinds) for sample in samples)
+    return most >= _NOTABLE_SHARE * base.peak
+
+
+def _findings(verdict: Verdict) -> Findings:
+    assert verdict.report.findings
+    return verdict.report.findings
+
+
+def _in_order(remedies: Iterable[Remedy]) -> tuple[Remedy, ...]:
+    return tuple(sorted(remedies, key=list(Remedy).index))
+
+
+def _cost_of(remedies: Iterable[Remedy]) -> tuple[int, ...]:
+    places = sorted(map(list(Remedy).index, remedies), reverse=True)
+    return sum(list(Remedy)[place] in _LAST_RESORTS for place in places), len(places), *places
+
+
+def _cost(trial: Trial) -> tuple[int, ...]:
+    return _cost_of(trial.remedies)
+
+
+def _start(request: Request, runs: Runs, remedies: Remedies) -> Request:
+    changed = replace(request, remedies=remedies)
+    runs.start(changed, f"with {' + '.join(_in_order(remedies))}")
+    return changed
+
+
+def _measure(request: Request, runs: Runs, sets: list[Remedies]) -> list[Trial]:
+    started = {remedies: _start(request, runs, remedies) for remedies in sets}
+    return [Trial(_in_order(remedies), runs.verdict(run)) for remedies, run in started.items()]
+
+
+def _with_expandable(trials: list[Trial]) -> list[Trial]:
+    """Each run has also played its requests again with that setting."""
+    changed = []
+    for remedies, verdict in trials:
+        need = verdict.report.need
+        if verdict.is_whole and need and need.room_if_expandable:
+            report = replace(verdict.report, need=need._replace(room=need.room_if_expandable))
+            changed.append(
+                Trial(_in_order((*remedies, Remedy.EXPANDABLE)), judge(report, verdict.card))
+            )
+    return changed
+
+
+def _sets(request: Request, runs: Runs, base: Verdict, singles: list[Trial]) -> list[Trial]:
+    """The cheapest set that is enough, or else the set with the lowest need."""
+    measured = [*singles, *_with_expandable(singles)]
+    peaks = _Estimate(base, singles).of_all_sets()
+    room = base.card.total - margin(base.card.total) - CONTEXT
+    # The sets that look enough come first, by their cost. The others follow, by their peaks.
+    waiting = sorted(peaks, key=lambda each: (max(peaks[each], room), _cost_of(each)))
+    strongest = min(peaks, key=lambda each: (peaks[each], -len(each)), default=None)
+    for round_number in range(_MOST_ROUNDS if strongest else 0):
+        enough = [_cost(trial) for trial in measured if trial.verdict.has_room]
+        failed = [set(trial.remedies) for trial in measured if not trial.verdict.has_room]
+        failed = [each for each in failed if Remedy.EXPANDABLE in each] or failed
+        waiting = [
+            each
+            for each in waiting
+            if not any(each <= other for other in failed)
+            and (not enough or (_cost_of(each) < min(enough)[:2] and peaks[each] <= room))
+        ]
+        if round_number and not enough:
+            break  # even the strongest set was not enough
+        chosen = waiting[: max(runs.at_once, 2)]
+        if not round_number and not enough and strongest:
+            chosen = [*chosen[: max(runs.at_once - 1, 1)], strongest]
+        waiting = [each for each in waiting if each not in chosen]
+        trials = _measure(request, runs, chosen)
+        measured += [*trials, *_with_expandable(trials)]
+    whole = [trial for trial in measured if trial.verdict.is_whole]
+    if fitting := [trial for trial in whole if trial.verdict.has_room]:
+        return [min(fitting, key=_cost)]
+    return sorted(whole, key=lambda trial: trial.verdict.needed or 0)[:1]
+
+
+class _Estimate:
+    """It only chooses which sets to run. A remedy scales each kind of memory, in each phase."""
+
+    def __init__(self, base: Verdict, singles: list[Trial]) -> None:
+        self._samples, before = _findings(base).samples, _most(_findings(base))
+        self._scales: dict[Remedy, dict[tuple[Phase, str], float]] = {}
+        for (remedy,), verdict in singles:
+            after = _most(_findings(verdict))
+            self._scales[remedy] = {key: after[key] / before[key] for key in after if before[key]}
+
+    def of_all_sets(self) -> dict[Remedies, float]:
+        sizes = range(2, len(self._scales) + 1)
+        sets = (frozenset(each) for size in sizes for each in combinations(self._scales, size))
+        return {
+            each: self._peak(each) for each in sets if not any(pair <= each for pair in _REDUNDANT)
+        }
+
+    def _peak(self, remedies: Remedies) -> float:
+        scales = [self._scales[remedy] for remedy in remedies]
+        return max(
+            sum(
+                nbytes * prod(scale.get((sample.phase, kind), 1) for scale in scales)
+                for kind, nbytes in sample.by_kind.items()
+            )
+            for sample in self._samples
+        )
+
+
+def _most(found: Findings) -> Counter[tuple[Phase, str]]:
+    """A phase that no sample shows is left out."""
+    most: Counter[tuple[Phase, str]] = Counter()
+    for sample in found.samples:
+        for kind in Kind:
+            most[sample.phase, kind] = max(most[sample.phase, kind], sample.by_kind[kind])
+    return most
