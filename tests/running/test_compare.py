@@ -1,7 +1,12 @@
 """`stridewise compare`, the JSON that it reads, and the pages that --html writes."""
 
 import json
+import os
 import pickle
+import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -111,3 +116,17 @@ def test_names_stay_text_and_no_file_of_the_users_is_replaced(compare):
     Path("page.html").write_text("<p>mine")
     assert "did not write it" in compare(GOOD, odd, "--html", "page.html", status=2)
     assert "no input" in compare(GOOD, odd, "--html", "a.json", status=2)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("sh"), reason="the recipe is for a POSIX shell")
+def test_the_recipe_for_ci_fails_and_says_what_grew(fit, course):
+    [recipe] = re.findall(r"```sh\n(.*?)```", (course.root / "docs/advice.md").read_text(), re.S)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    Path("memory-baseline.json").write_bytes(FORMAT_1.read_bytes())
+    for rows, status in ((1, 0), (30, 1)):
+        Path("train.py").write_text(f"import torch; torch.ones({rows}, 2**28, device='cuda')")
+        done = subprocess.run(
+            ["sh", "-ec", recipe], env={**os.environ, "PATH": path}, capture_output=True, text=True
+        )
+        assert (done.returncode, "The peak grew" in done.stdout) == (status, bool(status))

@@ -96,8 +96,8 @@ def about_the_advice(advice: Advice, base: Verdict) -> Parts:
     yield _conclusion(advice, base, measured)
     if measured:
         rows = [_row(trial, base) for trial in measured]
-        headings = ["needs", "change", "answer", "results", "time", "remedy"]
-        yield Table([[_need(base), "", in_a_word(base), "", "", "(as it is)"], *rows], headings)
+        headings = ["remedy", "needs", "change", "answer", "results", "time"]
+        yield Table([["(as it is)", _need(base), "", in_a_word(base), "", ""], *rows], headings)
     for trial in advice.trials:
         if not trial.verdict.is_whole:
             problem = trial.verdict.report.problem.partition("\n")[0] or "The run ended early."
@@ -120,10 +120,10 @@ def _conclusion(advice: Advice, base: Verdict, measured: list[Trial]) -> str:
     if base.has_room:
         return f"The card has room already, so you need no remedy. {ran}"
     if best := advice.best:
-        need = f"The script then needs {_need(best.verdict)}."
+        need = f"It then needs {_need(best.verdict)}."
         if len(best.remedies) == 1:
-            return f"What to change: use {best.name}. {need} {ran}"
-        return f"What to change: use {listing(best.remedies)} together. {need} {ran}"
+            return f"To make the script fit, use {best.name}. {need} {ran}"
+        return f"To make the script fit, use {listing(best.remedies)} together. {need} {ran}"
     lowest = min([base.needed or 0, *(trial.verdict.needed or 0 for trial in measured)])
     return (
         f"No remedy that we can apply is enough, and no set of them is. The lowest need was "
@@ -136,12 +136,12 @@ def _row(trial: Trial, base: Verdict) -> list[str]:
     prices = [PRICES[remedy] for remedy in trial.remedies]
     percent = round(-100 * _saving(trial, base))
     return [
+        trial.name,
         _need(trial.verdict),
         f"{percent:+d}%" if percent else "0%",
         in_a_word(trial.verdict),
         "change" if any(price.changes_results for price in prices) else "same",
         "slower" if any(price.costs_time for price in prices) else "no cost",
-        trial.name,
     ]
 
 

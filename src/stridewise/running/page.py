@@ -40,7 +40,8 @@ svg {{ max-width: 100%; height: auto }} .wide svg {{ width: 46em }} .narrow {{ d
 summary, .leaf {{ padding: 0.15em 0 }} .leaf {{ padding-left: 1.05em }}
 .tree b {{ white-space: nowrap; font-variant-numeric: tabular-nums }}
 @media (max-width: 40em) {{ .wide {{ display: none }} .narrow {{ display: block }}
- .tree details > :not(summary) {{ margin-left: 0.5em }} th, td {{ padding-right: 0.7em }} }}
+ .tree details > :not(summary) {{ margin-left: 0.5em }} th, td {{ padding-right: 0.7em }}
+ td:first-child {{ white-space: pre-wrap; overflow-wrap: normal; min-width: 5em }} }}
 </style>"""
 
 

@@ -92,7 +92,7 @@ class Pacer:
 
     def _after_allocation(self, site: Site, nbytes: int, phase: Phase) -> None:
         frames = (it for it in frames_from(sys._getframe()) if author_of(it) is not Author.TORCH)
-        self.reached.add(frames)
+        self.reached.allocating.add(frames)
         is_training = is_grad_enabled()
         if phase is Phase.FORWARD:
             self.has_evaluated |= not is_training
@@ -141,7 +141,9 @@ class Pacer:
         if schedule.sizes and can_finish:
             return False
         # Some numbers of a range can be picked. Any other loop has to get there by itself.
-        is_in_doubt |= bool(schedule.sizes or (schedule.sides and not loop.is_a_range))
+        sides = [] if loop.is_a_range else schedule.sides
+        is_harmless = all(self.reached.is_harmless(source, side) for source, _, side in sides)
+        is_in_doubt |= bool(schedule.sizes) or not is_harmless
         return not (is_patient and is_in_doubt)
 
     def _may_fill_the_card(self, loop: Loop) -> bool:

@@ -93,7 +93,7 @@ def _pace(source: Source, loop: ast.For | ast.While) -> None:
 def install(pacer: Pacer) -> None:
     """For the rest of this process."""
     vars(builtins).update({_HOOK: partial(_in_the_script, pacer), _FOREVER: repeat(None)})
-    vars(builtins)[_REACHED] = lambda: pacer.reached.add([sys._getframe(1)])
+    vars(builtins)[_REACHED] = lambda: pacer.reached.branches.add([sys._getframe(1)])
     get_code = SourceFileLoader.get_code
 
     def get_paced_code(loader: SourceFileLoader, name: str) -> CodeType | None:

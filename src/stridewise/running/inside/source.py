@@ -7,7 +7,7 @@ import re
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -156,9 +156,7 @@ def _holds(node: ast.AST, code: CodeType, offset: int) -> bool:
     )
 
 
-class Reached:
-    """The branches that ran, and the code that was running when the GPU allocated something."""
-
+class _Places:
     def __init__(self) -> None:
         self._by_file: defaultdict[str, dict[tuple[int, int], CodeType]] = defaultdict(dict)
 
@@ -166,7 +164,20 @@ class Reached:
         for frame in frames:  # by id, because the hash of a code object is slow
             self._by_file[frame.f_code.co_filename][id(frame.f_code), frame.f_lasti] = frame.f_code
 
-    def has_missed(self, source: Source, nodes: Iterable[ast.AST]) -> bool:
-        nodes, places = list(nodes), list(self._by_file[source.filename].items())
-        has_run = any(_holds(node, code, at) for node in nodes for (_, at), code in places)
+    def has_any(self, source: Source, nodes: Sequence[ast.AST]) -> bool:
+        places = list(self._by_file[source.filename].items())
+        return any(_holds(node, code, at) for node in nodes for (_, at), code in places)
+
+
+class Reached:
+    def __init__(self) -> None:
+        self.allocating = _Places()  # what was running, at any depth, when the GPU allocated
+        self.branches = _Places()  # the starts of those that ran
+
+    def has_missed(self, source: Source, nodes: Sequence[ast.AST]) -> bool:
+        has_run = self.allocating.has_any(source, nodes) or self.branches.has_any(source, nodes)
         return not has_run and source.may_allocate(nodes)
+
+    def is_harmless(self, source: Source, nodes: Sequence[ast.AST]) -> bool:
+        """Whether it ran, and allocated nothing."""
+        return self.branches.has_any(source, nodes) and not self.allocating.has_any(source, nodes)
