@@ -1,31 +1,38 @@
-"""Launchers, and torch.distributed, with one process."""
+"""Launchers, and `--ranks`."""
 
-import gc
 from pathlib import Path
 
 import pytest
-import torch
-import torch.distributed as dist
-import torch.multiprocessing as mp
-from torch.nn.parallel import DistributedDataParallel
 
-from stridewise.cuda.adapter.simulation import simulating
-from stridewise.running.inside import launchers, one_process
+from stridewise.cli import main
+from stridewise.cuda.cards import CONTEXT
+from stridewise.cuda.world import NCCL
 
 WEIGHT = 4 * 2**20
-
-
-@pytest.fixture
-def job():
-    with (
-        simulating(None, None, has_values=False),
-        launchers.in_this_process(print),
-        one_process.as_the_whole_job(),
-    ):
-        yield
-        if dist.is_initialized():
-            dist.destroy_process_group()
-        gc.collect()
+SPAWNED = """
+import torch, torch.distributed as dist, torch.multiprocessing as mp
+def work(rank, size):
+    dist.init_process_group("nccl", "tcp://127.0.0.1:29500", rank=rank, world_size=size)
+    {start}
+    handle = dist.all_reduce(x := torch.ones({elements}, device="cuda"), async_op=True)
+    x.div_(size)
+if __name__ == "__main__":
+    mp.spawn(work, (torch.cuda.device_count(),), nprocs=torch.cuda.device_count())
+"""
+SHARDED = """
+import os, torch
+from torch.distributed.fsdp import fully_shard
+torch.distributed.init_process_group("nccl")
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+model = torch.nn.Sequential(*(torch.nn.Linear(16384, 16384, bias=False) for _ in range(16)))
+for part in (*model, model):
+    fully_shard(part)
+optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+for _ in range(2):
+    model(torch.ones(2, 16384, device="cuda")).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
 
 
 def test_torchrun_runs_its_one_worker_on_the_simulated_gpu(fit):
@@ -45,49 +52,43 @@ def test_torchrun_runs_its_one_worker_on_the_simulated_gpu(fit):
     assert "worker.py:3" in result.text
 
 
-def test_a_module_moves_to_a_gpu_by_its_number(job):
-    assert torch.nn.Linear(2, 2).to(0).weight.is_cuda
-    with pytest.raises(NotImplementedError, match="a second GPU"):
-        torch.nn.Linear(2, 2).to(device=1)
+def test_a_launchers_own_number_of_ranks_counts_and_nccl_gets_room(fit):
+    Path("worker.py").write_text(SHARDED)
+    result = fit(None, arguments=["torchrun", "--nnodes=2", "--nproc_per_node=8", "worker.py"])
+    assert result.code == 0 and "on each of 16 GPUs" in result.answer
+    assert result.json["by_kind"]["optimizer state"] == 2 * 2**30 and result.json["ranks"] == 16
+    assert result.json["needed_bytes"] >= result.json["peak_bytes"] + CONTEXT + NCCL
+    assert "allowance for the buffers of NCCL" in result.text and "race" not in result.text
 
 
-def test_spawn_calls_its_one_worker_here(job):
-    seen = []
-    mp.spawn(lambda rank, word: seen.append((rank, word)), args=("hello",))
-    assert mp.spawn(seen.append, join=False).join()
-    assert seen == [(0, "hello"), 0]
+def test_simulate_finds_a_missing_wait_in_a_spawned_worker(project, capfd):
+    Path("t.py").write_text(SPAWNED.format(start="torch.cuda.set_device(rank)", elements=4))
+    Path("t.py").write_text(Path("t.py").read_text() + "open('best.pt', 'w').write('made up')")
+    before = Path("best.pt").read_bytes()
+    assert main(["simulate", "--ranks", "4", "t.py"]) == 1
+    said = " ".join(capfd.readouterr().out.split())
+    assert "t.py:7 x.div_(size)" in said and "assumed to give the same values" in said
+    assert Path("best.pt").read_bytes() == before
 
 
-def test_more_processes_are_refused_by_name(job):
-    from torch.distributed import run
-
-    with pytest.raises(NotImplementedError, match="spawn with 2 processes"):
-        mp.spawn(print, nprocs=2)
-    with pytest.raises(NotImplementedError, match="torchrun with 4 processes"):
-        run.main(["--nproc_per_node=4", "worker.py"])
-    with pytest.raises(NotImplementedError, match="distributed with 2 processes"):
-        dist.init_process_group("nccl", rank=0, world_size=2)
+def test_ranks_that_share_gpu_0_get_no_fits(fit):
+    result = fit(SPAWNED.format(start="", elements=2**30), "--ranks", "8")
+    assert result.answer == "Cannot tell: every rank would use GPU 0, at train.py:6."
 
 
-def test_a_collective_of_one_process_copies(job):
-    dist.init_process_group("nccl", rank=0, world_size=1)
-    ids, objects = torch.arange(3).cuda(), [None]
-    gathered = torch.zeros_like(ids)
-    dist.all_gather([gathered], ids)
-    dist.all_gather_object(objects, "hello")
-    dist.barrier()
-    assert (gathered.tolist(), objects) == ([0, 1, 2], ["hello"])
+@pytest.mark.slow
+def test_a_script_with_no_group_is_told_that_ranks_change_nothing(fit):
+    result = fit("import torch; torch.ones(1).to(0)", "--ranks", "8")
+    assert result.code == 0 and "made no process group" in result.text
 
 
-@pytest.mark.parametrize(("gives_views", "copies"), [(False, 3), (True, 2)])
-def test_ddp_holds_a_copy_of_the_gradients_unless_they_are_views(job, gives_views, copies):
-    dist.init_process_group("nccl", rank=0, world_size=1)
-    layer = torch.nn.Linear(1024, 1024, bias=False).to(0)
-    model = DistributedDataParallel(layer, [0], gradient_as_bucket_view=gives_views)
-    for _ in range(3):
-        model.zero_grad()
-        model(torch.ones(1, 1024, device="cuda")).sum().backward()
-    assert torch.cuda.memory_allocated() == copies * WEIGHT
+@pytest.mark.slow
+def test_the_advice_tries_more_ranks(fit):
+    result = fit(SHARDED, "--ranks", "2", "--advise", card=("--gpu", "t4"))
+    rows = {row["ranks"]: row for row in result.json["advice"] if "ranks" in row["remedy"]}
+    assert rows[4]["verdict"] == "does_not_fit" and rows[16]["remedy"] == "more ranks (16)"
+    by_hand = fit(SHARDED, "--ranks", "16", card=("--gpu", "t4"))
+    assert (by_hand.code, by_hand.json["needed_bytes"]) == (0, rows[16]["needed_bytes"])
 
 
 @pytest.mark.parametrize(

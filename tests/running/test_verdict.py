@@ -165,3 +165,15 @@ def test_a_loop_whose_iterations_may_differ_is_recognised(body, tmp_path):
     head += "def make(n): return torch.ones(n)\nfor i in range(10**6):\n    "
     (path := tmp_path / "train.py").write_text(head + body)
     assert bool(schedules.of_loop(str(path), 3).sizes) is SCHEDULES[body]
+
+
+def test_a_block_that_waits_for_another_stream_needs_no_room():
+    with simulating(None, CARDS["l4"], has_values=False) as gpu:
+        pools, side = gpu.machine.pools, torch.cuda.Stream()
+        pools.demand = Demand()
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(10**9)
+        for _ in range(5):
+            torch.empty(GIB, dtype=torch.uint8, device="cuda").record_stream(side)
+        assert pools.allocator.reserved == 5 * GIB
+        assert pools.demand.room_needed(pools.allocator) == GIB

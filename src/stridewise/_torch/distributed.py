@@ -1,35 +1,50 @@
-"""The private parts of `torch.distributed` that a job of one process needs."""
+"""The private parts of `torch.distributed` that the simulator replaces or needs."""
 
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
-from stridewise._torch.lookup import look_up
+from stridewise._torch.lookup import SIMULATOR, look_up, needed_by
 
-# DistributedDataParallel calls them to make all processes agree, and to add work to a reduction.
-DDP_CHECKS = (
-    "torch.distributed._verify_params_across_processes",
-    "torch.distributed._broadcast_coalesced",
-    "torch.distributed._register_comm_hook",
-    "torch.distributed._register_builtin_comm_hook",
+C10D = "torch.distributed.distributed_c10d"
+NEW_GROUP, OBJECTS_DEVICE = f"{C10D}._new_process_group_helper", f"{C10D}._get_object_coll_device"
+VERIFY_SHAPES = "torch.distributed._verify_params_across_processes"
+BROADCAST_MANY = "torch.distributed._broadcast_coalesced"
+ADD_HOOK = "torch.distributed._register_comm_hook"
+ADD_BUILTIN_HOOK = "torch.distributed._register_builtin_comm_hook"
+SYNC_BATCH_NORM = "torch.nn.modules.batchnorm.sync_batch_norm"
+# DTensor finds the shape of a result with fake tensors, and has a generator of its own.
+FIND_SHAPES = (
+    "torch.distributed.tensor._sharding_prop.ShardingPropagator._propagate_tensor_meta_non_cached"
 )
-REBUILD_BUCKETS = "_rebuild_buckets"
+FAKE_OPERAND = "torch.distributed.tensor._op_schema._rebuild_tensor_from_dtensor_meta"
+HAS_OWN_GENERATOR = [
+    f"torch.distributed.tensor.{module}.is_rng_supported_mesh"
+    for module in ("_random", "_dispatch")
+]
+# Saving a sharded model asks each rank which pieces it has.
+CHECK_ALL_PIECES = "torch.distributed.checkpoint.default_planner._validate_global_plan"
+FSDP_STATE = "torch.distributed.fsdp._optim_utils"
+STATE_KEYS = f"{FSDP_STATE}._map_param_key_to_optim_keys"
+STATE_SHAPES = f"{FSDP_STATE}._allgather_state_info"
+MAKE_WRAPPER = "torch.Tensor._make_wrapper_subclass"
 
 
-class Idle:
-    """Each method does nothing. DistributedDataParallel calls many, only to keep statistics."""
+@needed_by(SIMULATOR)
+def register(group: Any, backend: str, store: Any, tag: str | None) -> None:
+    """Enters a group in the tables that `torch.distributed` keeps."""
+    c10d = look_up(C10D)
+    world, name = c10d._world, group.group_name
+    world.pg_map[group], world.pg_names[group] = (backend, store), name
+    world.pg_backend_config[group] = str(c10d.BackendConfig(backend))
+    c10d._register_process_group(name, group)
+    world.pg_to_tag[group] = f"user:{tag}" if tag else f"ptd:{name}"
+    for key in (world.pg_to_tag[group], *([] if tag else [""])):
+        world.tags_to_pg.setdefault(key, []).append(group)
 
-    def __init__(self, *_: Any) -> None:
-        pass
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return lambda *_, **__: None
-
-    def _get_ddp_logging_data(self) -> Any:
-        return look_up("torch._C._distributed_c10d.DDPLoggingData")()
+def group_named(name: Any) -> Any:
+    return look_up(f"{C10D}._resolve_process_group")(name) if isinstance(name, str) else name
 
 
 def assign_buckets(tensors: list[torch.Tensor], limits: list[int]) -> list[list[int]]:
@@ -37,47 +52,11 @@ def assign_buckets(tensors: list[torch.Tensor], limits: list[int]) -> list[list[
     return list(groups)
 
 
-def _done(result: Any) -> Any:
-    (future := torch.futures.Future[Any]()).set_result(result)
-    return look_up("torch._C._distributed_c10d._create_work_from_future")(future)
+def logging_data() -> Any:
+    return look_up("torch._C._distributed_c10d.DDPLoggingData")()
 
 
-def _leave(_: Any, tensors: Any = None, *__: Any, **___: Any) -> Any:
-    return _done(tensors if isinstance(tensors, list) else [])
-
-
-def _copy(_: Any, outputs: Any, inputs: Any, *__: Any, **___: Any) -> Any:
-    with torch.no_grad():
-        for output, source in zip(_flat(outputs), _flat(inputs), strict=True):
-            output.copy_(source.reshape(output.shape))
-    return _done(_flat(outputs))
-
-
-def _flat(nested: Any) -> list[torch.Tensor]:
-    if isinstance(nested, torch.Tensor):
-        return [nested]
-    return [tensor for part in nested for tensor in _flat(part)]
-
-
-# Some have two names, because torch has renamed them.
-_LEAVING = "allreduce allreduce_coalesced broadcast reduce barrier monitored_barrier"
-_COPYING = (
-    "allgather allgather_coalesced _allgather_base all_gather_single gather scatter alltoall "
-    "allgather_into_tensor_coalesced all_gather_single_coalesced alltoall_base all_to_all_single "
-    "reduce_scatter _reduce_scatter_base reduce_scatter_single reduce_scatter_tensor_coalesced "
-    "reduce_scatter_single_coalesced"
-)
-
-
-def group_of_one(*_: Any) -> Any:
-    """A process group in Python. Its collectives are plain copies, which the simulator sees."""
-    methods: dict[str, Any] = {
-        **dict.fromkeys(_LEAVING.split(), _leave),
-        **dict.fromkeys(_COPYING.split(), _copy),
-        "getBackendName": lambda _: "alone",
-        "group_name": property(lambda group: look_up(_NAMES)[group]),
-    }
-    return type("GroupOfOne", (dist.ProcessGroup,), methods)(0, 1)
-
-
-_NAMES = "torch.distributed.distributed_c10d._world.pg_names"
+def awaited(tensor: torch.Tensor) -> torch.Tensor:
+    """The result of a functional collective is a wrapper, which waits at its first use."""
+    is_pending = type(tensor).__name__ == "AsyncCollectiveTensor"
+    return tensor.trigger_wait() if is_pending else tensor  # type: ignore[attr-defined]

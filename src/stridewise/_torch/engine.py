@@ -74,6 +74,14 @@ def node_of(tensor: torch.Tensor) -> Any:
         return None if tensor._base is None else tensor._base.grad_fn
 
 
+def is_leaf(tensor: torch.Tensor) -> bool:
+    """Torch's own attribute raises for the views that `node_of` describes, which FSDP leaves."""
+    try:
+        return tensor.is_leaf
+    except RuntimeError:
+        return False
+
+
 def is_called_by_the_engine(innermost: FrameType | None) -> bool:
     """Whether a backward formula is running, as against a hook or a Function in Python.
 

@@ -154,10 +154,18 @@ def dispatch_mode_on(mode: Any) -> Iterator[None]:
 def only_dispatch_mode() -> Iterator[None]:
     """Only the next mode that is put on sees the operators, even inside `modes_off`."""
     with (
-        look_up("torch.utils._python_dispatch._disable_current_modes")(),
+        no_dispatch_modes(),
         _guard("_SetExcludeDispatchKeyGuard")(_keys().Python, False),
     ):
         yield
+
+
+def no_dispatch_modes() -> Any:
+    return look_up("torch.utils._python_dispatch._disable_current_modes")()
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return type(tensor).__name__ == "FakeTensor"
 
 
 def suggested_format(tensor: torch.Tensor) -> Any:

@@ -68,6 +68,17 @@ def wrapped_tensors(tensor: Any) -> dict[str, torch.Tensor] | None:
     return {name: part for name, part in inner.items() if isinstance(part, torch.Tensor)}
 
 
+@needed_by("Moving this kind of tensor")
+def with_other_parts(wrapper: Any, parts: dict[str, torch.Tensor]) -> torch.Tensor:
+    """A wrapper like this one, in which `parts` replace some of its tensors."""
+    names, context = wrapper.__tensor_flatten__()
+    inner = {name: getattr(wrapper, name) for name in names} | parts
+    rebuilt: torch.Tensor = wrapper.__tensor_unflatten__(
+        inner, context, wrapper.shape, wrapper.stride()
+    )
+    return rebuilt
+
+
 @needed_by("Counting hooks")
 def hook_count(thing: torch.Tensor | torch.nn.Module | torch.optim.Optimizer) -> int:
     if isinstance(thing, torch.Tensor):

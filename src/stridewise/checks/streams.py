@@ -13,6 +13,7 @@ from stridewise._text.evidence import Drawing, EvidenceError, Table
 from stridewise._text.frames import SourceLine
 from stridewise._torch.process import import_compiler
 from stridewise.checks import timeline_excerpts
+from stridewise.checks.ranks import on_every_rank
 from stridewise.course.rules import BrokenRuleError, Rule
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.refusals import NotSimulatedError
@@ -33,6 +34,7 @@ __all__ = [
     "launched_during",
     "name_of",
     "new_stream",
+    "on_every_rank",
     "read_back",
     "running_simulation",
     "simulate_cuda",

@@ -29,6 +29,12 @@ _steps = click.option(
     "--steps", type=click.IntRange(1), metavar="N", help="Stop after N steps of each optimizer."
 )
 _gpu = click.option("--gpu", metavar="CARD", help="Such as t4, l4, rtx4090, a100-80gb or h100.")
+_ranks = click.option(
+    "--ranks",
+    type=click.IntRange(1, 2**17),
+    metavar="N",
+    help="Run as rank 0 of N, one for each GPU.",
+)
 _json = click.option("--json", type=_path, metavar="FILE", help="Write the figures here.")
 _html = click.option("--html", type=_path, metavar="FILE", help="Write a page to share here.")
 _PASSING_ON = {"ignore_unknown_options": True, "allow_interspersed_args": False}
@@ -185,6 +191,7 @@ def update() -> int:
 )
 @_gpu
 @click.option("--memory", metavar="SIZE", help="The card's size as it is sold, such as 24GB.")
+@_ranks
 @_steps
 @click.option(
     "--largest",
@@ -233,6 +240,7 @@ def compare(first: Path, second: Path, html: Path | None) -> int:
 @click.option("--svg", type=_path, metavar="FILE", help="Write the timeline here.")
 @_gpu
 @click.option("--memory", metavar="SIZE", help="The room for tensors, such as 24GiB.")
+@_ranks
 @click.option("--no-values", is_flag=True, help="Compute nothing, and change no file.")
 @_steps
 @click.argument("script", type=_path, metavar="SCRIPT.py")
@@ -243,6 +251,7 @@ def simulate(
     svg: Path | None,
     gpu: str | None,
     memory: str | None,
+    ranks: int | None,
     no_values: bool,
     steps: int | None,
 ) -> int:
@@ -250,7 +259,7 @@ def simulate(
     from stridewise.cli.simulating import simulate
     from stridewise.running.request import Request
 
-    request = Request(str(script), arguments, has_values=not no_values, steps=steps)
+    request = Request(str(script), arguments, has_values=not no_values, ranks=ranks, steps=steps)
     return simulate(request, svg, memory, gpu)
 
 

@@ -11,10 +11,10 @@ from stridewise.course.errors import CourseError
 from stridewise.course.text import decode
 from stridewise.cuda.cards import Card, card_named
 from stridewise.running.report import Ending
-from stridewise.running.request import Request
+from stridewise.running.request import LAUNCHERS, Request
 
 FAILURE, INTERRUPTED = 2, 130
-_LAUNCHERS, _PYTHON = ("accelerate", "torchrun"), re.compile(r"python[\d.]*")
+_PYTHON = re.compile(r"python[\d.]*")
 _READS_ARGUMENTS = re.compile(r"argv|[Pp]arse|click|typer|fire|tyro|hydra|absl|[Ff]lags|CLI")
 
 
@@ -42,9 +42,7 @@ def checked(request: Request) -> tuple[Request, list[str]]:
             f"Leave out `{program}`, and name only the script. To run it in another environment, "
             "give that environment to `fit` with --python."
         )
-    if name in _LAUNCHERS and (is_a_file or program == name):
-        if request.has_values:
-            raise CourseError(f"{name} runs only under `fit` and `simulate --no-values`.")
+    if name in LAUNCHERS and (is_a_file or program == name):
         return replace(request, program=name), notices_about(arguments, None)
     require_script(Path(program))
     return request, notices_about(arguments, Path(program))

@@ -20,6 +20,7 @@ from stridewise.cuda.timeline import (
     Wait,
     usual_duration,
 )
+from stridewise.cuda.world import World
 from stridewise.trace.events import Stack
 from stridewise.trace.ids import DEFAULT_STREAM, GPU
 from stridewise.trace.settings import MIB
@@ -52,6 +53,7 @@ class Machine:
         self.syncs, self.notes = Syncs(), Notes()
         self.duration_of: Callable[[Kind, int], float] = usual_duration
         self.timeline = Timeline()
+        self.world = World()
         self.now = 0.0
         self.has_raced = False
         self._pools = Pools(capacity, Recorder(stack), lambda: self.now)

@@ -23,6 +23,7 @@ def by_number(lane: Lane) -> str:
 class StreamNames:
     def __init__(self) -> None:
         self._users: dict[Lane, str] = {}
+        self.of_collectives: set[Lane] = set()
         self._descriptions = {HOST: "the CPU", DEFAULT_STREAM: "the default stream"}
 
     def learn(self, lane: Lane, line: SourceLine, use: re.Pattern[str]) -> None:

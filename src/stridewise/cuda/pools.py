@@ -95,6 +95,10 @@ class Pools:
             self._has_started = True
             self.allocator.start()
 
+    @property
+    def has_started(self) -> bool:
+        return self._has_started
+
     def configure(self, text: str) -> None:
         self._read_environment()
         self._use(partial(self.allocator.settings.updated, text))
@@ -152,6 +156,8 @@ class Pools:
                 if is_newer and not access.is_before(settled):
                     uses[lane] = access
         if recorded:
+            if self.demand and isinstance(block, Block):
+                self.demand.note_held(block.address)
             heappush(self._held, (max(it.time for it in recorded), allocation.died, block))
         else:
             self._make_reusable(block)

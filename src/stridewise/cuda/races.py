@@ -180,6 +180,17 @@ class Race:
     def missing(self) -> str:
         name = self.names.in_a_sentence
         first, second = name(self.first.lane), name(self.second.lane)
+        if self.first.lane in self.names.of_collectives:
+            return (
+                f"Missing: {second} must wait for the collective. An asynchronous collective "
+                "returns a handle, and runs on a stream of its own. Call wait() on that handle "
+                "before the 2nd operation. Only the stream that is current at wait() waits."
+            )
+        if self.second.lane in self.names.of_collectives:
+            return (
+                "Missing: a collective waits only for the stream that is current when you call it. "
+                f"Make that stream wait for {first} first, with wait_stream or wait_event."
+            )
         if self.second.lane == HOST:
             return (
                 f"Missing: the CPU must wait for {first} before the 2nd operation. Record an event "
@@ -219,9 +230,10 @@ class Race:
     def __repr__(self) -> str:
         advice = self.missing
         sides = {"1st": self.first, "2nd": self.second}
+        is_a_collective = self.names.of_collectives & {self.first.lane, self.second.lane}
         if fills := [order for order in sides if sides[order].operation == DETERMINISTIC_FILL]:
             advice += f" {_IS_A_FILL.format(fills[0])}"
-        elif self.owner is None and self.kind in ("RAW", "WAR", "WAW"):
+        elif self.owner is None and self.kind in ("RAW", "WAR", "WAW") and not is_a_collective:
             advice += _OR_THE_WRITE
         advice = fill(advice, 88, initial_indent="  ", subsequent_indent="  ")
         return plain(f"Race ({self.kind}): {self.what_happens}.\n{table(self.sides())}\n{advice}")

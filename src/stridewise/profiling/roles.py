@@ -6,11 +6,21 @@ from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from stridewise._text.frames import running_frames
 from stridewise.memory.weak_tensors import WeakTensors
-from stridewise.profiling.inventory import Inventory
+from stridewise.profiling.inventory import Entry, Inventory
 from stridewise.profiling.module_names import ModuleNames
 from stridewise.profiling.watching import tensors_in
 from stridewise.trace.usage import Kind
+
+
+def is_gathered(old: Entry) -> bool:
+    """FSDP frees gathered weights by resizing their storage to nothing, and later grows it."""
+    # No name holds the generator: it refers to this frame, and a cycle would keep tensors alive.
+    return not old.storage_bytes and any(
+        str(frame.f_globals.get("__name__")).startswith("torch.distributed.fsdp")
+        for frame in running_frames()
+    )
 
 
 class Roles:

@@ -26,6 +26,7 @@ from stridewise._text.words import listing, size
 from stridewise._torch.engine import (
     after_backward,
     is_in_backward,
+    is_leaf,
     node_name,
     node_of,
     running_node,
@@ -48,7 +49,7 @@ from stridewise.profiling.kv_cache import (
 )
 from stridewise.profiling.module_calls import following_modules
 from stridewise.profiling.result import Findings, Row, findings_of, rows_of
-from stridewise.profiling.roles import Roles
+from stridewise.profiling.roles import Roles, is_gathered
 from stridewise.profiling.steps import Clock, Steps
 from stridewise.profiling.storages import instances_of, storages_of
 from stridewise.profiling.watching import Args, Operator, tensors_in
@@ -116,7 +117,7 @@ class Tracker:
                 self._add_existing(tensor, Kind.ACTIVATIONS if node_of(tensor) else Kind.OTHER)
                 if isinstance(tensor, torch.nn.Parameter):
                     self._roles.add_parameter(tensor)
-                if tensor.is_leaf and tensor.grad is not None:
+                if is_leaf(tensor) and tensor.grad is not None:
                     self._add_existing(tensor.grad, Kind.GRADIENTS)
                 for _, saved in saved_arrays(tensor, seen):
                     if isinstance(saved, Tensor):
@@ -209,6 +210,8 @@ class Tracker:
             item.is_kv_cache, item.checkpointing = is_kv_cache, self._checkpointing.call
             if now.phase is Phase.BACKWARD and (node := running_node()) is not None:
                 item.node = node_name(node)
+            if (old := inventory.entries.get(id(storage))) and is_gathered(old):
+                item.kind, item.if_kept, item.module = Kind.PARAMETERS, None, old.item.module
             inventory.usages[device].add(item, now.phase, self._steps.done)
             inventory.enter(storage, item, device)
             if self.after_allocation and device == SIMULATED:

@@ -117,11 +117,17 @@ class Watcher(TorchDispatchMode):
     def takes_apart(self, composite: Any) -> bool:
         return True
 
+    def with_subclasses(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        """For an operator that has an argument with a dispatch of its own."""
+        return self.run(func, operator, args, kwargs)
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         operator, kwargs = describe(func), kwargs or {}
-        if operator.is_composite and self.takes_apart(func) and not types and not _has_nested(args):
+        if types:
+            return self.with_subclasses(func, operator, args, kwargs)
+        if operator.is_composite and self.takes_apart(func) and not _has_nested(args):
             with (
                 functions_off(),
                 dispatch_mode_on(self),

@@ -21,11 +21,13 @@ Remedies = frozenset[Remedy]
 _LAST_RESORTS = {
     Remedy.OFFLOAD: (Kind.ACTIVATIONS,),
     Remedy.SMALL_WEIGHTS: (Kind.PARAMETERS, Kind.GRADIENTS, Kind.OPTIMIZER_STATE),
+    Remedy.MORE_RANKS: (),
 }
+_MORE_RANKS = "torchrun --nnodes MACHINES --nproc_per_node GPUS_IN_EACH ...  # in your command"
 _NOTABLE_SHARE = 0.2
 # The second of each pair already does what the first does.
 _REDUNDANT = ({Remedy.FUSED, Remedy.EIGHT_BITS}, {Remedy.AUTOCAST, Remedy.SMALL_WEIGHTS})
-_MOST_ROUNDS = 3
+_MOST_ROUNDS, _HAS_HELPED = 3, 0.97
 
 
 class Trial(NamedTuple):
@@ -34,7 +36,8 @@ class Trial(NamedTuple):
 
     @property
     def name(self) -> str:
-        return " + ".join(self.remedies)
+        ranks = f"{Remedy.MORE_RANKS} ({self.verdict.report.ranks})"
+        return " + ".join(ranks if each is Remedy.MORE_RANKS else each for each in self.remedies)
 
 
 @dataclass(frozen=True)
@@ -47,28 +50,34 @@ class Advice:
 def start(request: Request, runs: Runs) -> None:
     """Checkpointing nearly always applies, so it can run beside the script as it is."""
     if runs.at_once > 1:
-        _start(request, runs, frozenset({Remedy.CHECKPOINTING}))
+        _Trying(request, runs).start(frozenset({Remedy.CHECKPOINTING}))
 
 
 def advise(request: Request, base: Verdict, runs: Runs) -> Advice:
     """`base` is the verdict on `request`."""
     if not base.is_whole:
         return Advice([], {}, None)
+    trying = _Trying(request, runs, base.report.ranks)
     offered = [remedy for remedy in Remedy if _is_worth_a_run(remedy, base)]
-    singles = _measure(request, runs, [frozenset({remedy}) for remedy in offered])
+    singles = trying.measure([frozenset({remedy}) for remedy in offered])
     trials = sorted([*singles, *_with_expandable([Trial((), base)])], key=_cost)
+    if Remedy.MORE_RANKS in offered:
+        trials += trying.with_still_more_ranks(singles[-1], base)
     cheap = [trial for trial in trials if trial.remedies[0] not in _LAST_RESORTS]
     if not base.has_room and not any(trial.verdict.has_room for trial in cheap):
         whole = [trial for trial in singles if trial.verdict.is_whole]
-        trials += [trial for trial in _sets(request, runs, base, whole) if len(trial.remedies) > 1]
+        trials += [trial for trial in _sets(trying, base, whole) if len(trial.remedies) > 1]
     enough = [trial for trial in trials if trial.verdict.has_room and not base.has_room]
-    return Advice(trials, base.report.offers, min(enough, key=_cost, default=None))
+    lines = {**base.report.offers, Remedy.MORE_RANKS: _MORE_RANKS}
+    return Advice(trials, lines, min(enough, key=_cost, default=None))
 
 
 def _is_worth_a_run(remedy: Remedy, base: Verdict) -> bool:
+    if remedy is Remedy.MORE_RANKS:
+        return base.report.ranks > 1 and base.report.has_a_group
     if remedy not in base.report.offers or remedy is Remedy.EXPANDABLE:
         return False
-    if (kinds := _LAST_RESORTS.get(remedy)) is None:
+    if not (kinds := _LAST_RESORTS.get(remedy)):
         return True
     samples = _findings(base).samples
     most = max(sum(sample.by_kind[kind] for kind in kinds) for sample in samples)
@@ -93,15 +102,31 @@ def _cost(trial: Trial) -> tuple[int, ...]:
     return _cost_of(trial.remedies)
 
 
-def _start(request: Request, runs: Runs, remedies: Remedies) -> Request:
-    changed = replace(request, remedies=remedies)
-    runs.start(changed, f"with {' + '.join(_in_order(remedies))}")
-    return changed
+class _Trying(NamedTuple):
+    request: Request
+    runs: Runs
+    ranks: int = 1  # that the script has now
 
+    def start(self, remedies: Remedies, times: int = 2) -> Request:
+        changed = replace(self.request, remedies=remedies)
+        label = f"with {' + '.join(_in_order(remedies))}"
+        if Remedy.MORE_RANKS in remedies:
+            changed = replace(changed, ranks=times * self.ranks)
+            label += f" ({changed.ranks})"
+        self.runs.start(changed, label)
+        return changed
 
-def _measure(request: Request, runs: Runs, sets: list[Remedies]) -> list[Trial]:
-    started = {remedies: _start(request, runs, remedies) for remedies in sets}
-    return [Trial(_in_order(remedies), runs.verdict(run)) for remedies, run in started.items()]
+    def measure(self, sets: list[Remedies]) -> list[Trial]:
+        started = {remedies: self.start(remedies) for remedies in sets}
+        return [Trial(_in_order(each), self.runs.verdict(run)) for each, run in started.items()]
+
+    def with_still_more_ranks(self, twice: Trial, base: Verdict) -> list[Trial]:
+        """Only if twice the ranks have helped, and were not enough."""
+        verdict = twice.verdict
+        if verdict.has_room or not verdict.is_whole or verdict.peak > _HAS_HELPED * base.peak:
+            return []
+        started = [self.start(frozenset(twice.remedies), times) for times in (4, 8)]
+        return [Trial(twice.remedies, self.runs.verdict(run)) for run in started]
 
 
 def _with_expandable(trials: list[Trial]) -> list[Trial]:
@@ -117,11 +142,12 @@ def _with_expandable(trials: list[Trial]) -> list[Trial]:
     return changed
 
 
-def _sets(request: Request, runs: Runs, base: Verdict, singles: list[Trial]) -> list[Trial]:
+def _sets(trying: _Trying, base: Verdict, singles: list[Trial]) -> list[Trial]:
     """The cheapest set that is enough, or else the set with the lowest need."""
     measured = [*singles, *_with_expandable(singles)]
     peaks = _Estimate(base, singles).of_all_sets()
-    room = base.card.total - margin(base.card.total) - CONTEXT
+    outside = CONTEXT + (base.report.need.nccl if base.report.need else 0)
+    room = base.card.total - margin(base.card.total) - outside
     # The sets that look enough come first, by their cost. The others follow, by their peaks.
     waiting = sorted(peaks, key=lambda each: (max(peaks[each], room), _cost_of(each)))
     strongest = min(peaks, key=lambda each: (peaks[each], -len(each)), default=None)
@@ -137,11 +163,11 @@ def _sets(request: Request, runs: Runs, base: Verdict, singles: list[Trial]) -> 
         ]
         if round_number and not enough:
             break  # even the strongest set was not enough
-        chosen = waiting[: max(runs.at_once, 2)]
+        chosen = waiting[: max(trying.runs.at_once, 2)]
         if not round_number and not enough and strongest:
-            chosen = [*chosen[: max(runs.at_once - 1, 1)], strongest]
+            chosen = [*chosen[: max(trying.runs.at_once - 1, 1)], strongest]
         waiting = [each for each in waiting if each not in chosen]
-        trials = _measure(request, runs, chosen)
+        trials = trying.measure(chosen)
         measured += [*trials, *_with_expandable(trials)]
     whole = [trial for trial in measured if trial.verdict.is_whole]
     if fitting := [trial for trial in whole if trial.verdict.has_room]:

@@ -123,7 +123,9 @@ def _conclusion(advice: Advice, base: Verdict, measured: list[Trial]) -> str:
         need = f"It then needs {_need(best.verdict)}."
         if len(best.remedies) == 1:
             return f"To make the script fit, use {best.name}. {need} {ran}"
-        return f"To make the script fit, use {listing(best.remedies)} together. {need} {ran}"
+        return (
+            f"To make the script fit, use {listing(best.name.split(' + '))} together. {need} {ran}"
+        )
     lowest = min([base.needed or 0, *(trial.verdict.needed or 0 for trial in measured)])
     return (
         f"No remedy that we can apply is enough, and no set of them is. The lowest need was "

@@ -141,11 +141,13 @@ def _at(report: Report) -> str:
 def _comparison(verdict: Verdict) -> str:
     needed, card = verdict.needed or 0, verdict.card
     has = in_gib(card.total)
+    ranks = verdict.report.ranks
+    each = f" on each of {ranks:,} GPUs" if ranks > 1 else ""
     about = "about " if card.largest_total else ""
     if needed < GIB or needed >= 1024 * GIB:
-        return f"{size(needed)}, and {card.name} has {about}{has} GiB"
+        return f"{size(needed)}{each}, and {card.name} has {about}{has} GiB"
     digits = 2 if abs(needed - card.total) < GIB / 10 else 1
-    return f"{needed / GIB:.{digits}f} GiB, and {card.name} has {about}{has}"
+    return f"{needed / GIB:.{digits}f} GiB{each}, and {card.name} has {about}{has}"
 
 
 def _why(verdict: Verdict) -> Parts:
@@ -159,6 +161,11 @@ def _why(verdict: Verdict) -> Parts:
         yield (
             f"Cards that are sold as {card.sold_as:g} GB really have between {size(card.total)} "
             f"and {size(card.largest_total)}. Name your card with --gpu."
+        )
+    elif verdict.obstacle is Obstacle.TOO_CLOSE and report.need and report.need.nccl:
+        yield (
+            "The answer depends on how much NCCL and the CUDA context take. That differs from one "
+            "machine to another, so leave more room."
         )
     elif verdict.obstacle is Obstacle.TOO_CLOSE:
         yield (
@@ -210,11 +217,14 @@ def _about_the_need(verdict: Verdict) -> Parts:
         (peak - workspaces, "tensors, at the peak"),
         (workspaces, "the workspaces of cuBLAS, the library that multiplies matrices"),
         (report.need.room - peak, "fragmentation: free gaps that the allocator cannot give back"),
+        (report.need.nccl, "an allowance for the buffers of NCCL, which connects the GPUs"),
         (CONTEXT, "the CUDA context, which CUDA needs for itself"),
     ]
+    if report.ranks > 1:
+        yield f"Only rank 0 of {report.ranks:,} ran, and the figures are for its GPU."
     yield f"The card must have room for {size(verdict.needed or 0)}:"
     yield Table([[size(nbytes), what] for nbytes, what in rows if nbytes > 0])
-    if peak + CONTEXT < verdict.card.total < (verdict.needed or 0):
+    if peak + CONTEXT + report.need.nccl < verdict.card.total < (verdict.needed or 0):
         yield (
             "The tensors alone would fit. If the job does not use "
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True yet, set that variable and run this "

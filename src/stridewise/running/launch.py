@@ -27,7 +27,7 @@ _LEAST_FREE_DISK = 2**28
 
 
 def run(request: Request, progress: Progress | None = None) -> Report:
-    """With `progress`, what the script prints goes to a file. With no values, it is confined."""
+    """With `progress`, what the script prints goes to a file. A dry run is confined."""
     folder = scratch.new_run()
     (channel := folder / "channel").mkdir()
     output = folder / "output.txt"
@@ -35,7 +35,7 @@ def run(request: Request, progress: Progress | None = None) -> Report:
         stack.callback(_tidy, folder)
         streams = _streams(stack.enter_context(output.open("ab"))) if progress else {}
         start: Callable[..., Any] = partial(subprocess.Popen, **streams)
-        if request.has_values:
+        if not request.is_a_dry_run:
             (channel / REQUEST).write_bytes(pickle.dumps(request))
             report = _wait(start(_command(request, channel)), channel, progress)
         else:
@@ -52,7 +52,7 @@ def _streams(log: IO[bytes]) -> dict[str, Any]:
 
 def _command(request: Request, channel: Path) -> list[str]:
     options = ["-X", "utf8"] if sys.flags.utf8_mode else []
-    options += ["-u"] if request.has_values else ["-u", "-B"]
+    options += ["-u", "-B"] if request.is_a_dry_run else ["-u"]
     return [request.python or sys.executable, *options, _boot.__file__, str(channel)]
 
 

@@ -20,6 +20,7 @@ class Remedy(StrEnum):
     EIGHT_BITS = "8-bit optimizer state"
     OFFLOAD = "activations on the CPU"
     SMALL_WEIGHTS = "16-bit weights"
+    MORE_RANKS = "more ranks"
 
 
 class Section(NamedTuple):
@@ -108,6 +109,13 @@ PRICES = {
         "The results change. An update that is much smaller than its weight is lost, so the model "
         "may learn less. That does not matter for frozen weights. It costs no time.",
         Section(22, "Training with bfloat16 weights"),
+    ),
+    Remedy.MORE_RANKS: Price(
+        True,
+        False,
+        "It needs more GPUs, and it helps only if the script shards its model or its optimizer. "
+        "The batch of all the ranks together becomes larger, and that changes the results.",
+        Section(20, "Bytes for each parameter"),
     ),
 }
 

@@ -42,6 +42,8 @@ class Cause(Enum):
     OTHER_KERNEL = auto()
     RECURRENT = auto()
     INSIDE_A_KERNEL = auto()
+    NCCL = auto()
+    SHARED_GPU = auto()  # the other ranks use ours
 
 
 class Doubt(NamedTuple):
@@ -69,6 +71,7 @@ class Need(NamedTuple):
     room: int  # the least that the allocator must be able to reserve
     workspaces: int  # of cuBLAS; they are part of the peak
     certain: int  # bytes that were alive together, whatever the doubts
+    nccl: int = 0  # outside the allocator
     room_if_expandable: int | None = None  # if advice was asked for, and the setting was off
 
 
@@ -84,6 +87,8 @@ class Report:
     last_line: SourceLine | None = None  # where the run ended, if not at the end of the script
     findings: Findings | None = None
     operations: int = 0  # on the simulated GPU
+    ranks: int = 1
+    has_a_group: bool = False
     races: int = 0
     race_reports: str = ""
     waits: str = ""

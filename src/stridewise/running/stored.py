@@ -80,6 +80,7 @@ def of_a_verdict(
         "answer": answer,
         "needed_bytes": verdict.needed,
         "capacity_bytes": verdict.card.total,
+        "ranks": verdict.report.ranks,
     }
     if search:
         figures["largest"] = search.largest
@@ -138,6 +139,7 @@ def _advice_row(trial: Trial, advice: Advice) -> Json:
     return {
         "remedy": trial.name,
         **_outcome(trial.verdict),
+        "ranks": trial.verdict.report.ranks,
         "is_recommended": trial is advice.best,
         "changes_results": any(price.changes_results for price in prices),
         "costs_time": any(price.costs_time for price in prices),

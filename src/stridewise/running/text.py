@@ -110,6 +110,16 @@ _CAUSES = {
         "A kernel here can take memory of its own while it runs. That may raise the peak by up to "
         "{more}:",
     ),
+    Cause.NCCL: (
+        "NCCL may need more than we allow for",
+        "NCCL takes memory of its own at a group's first collective. The amount depends on the "
+        "machine and on its network, and may be up to {more} more than we allow for:",
+    ),
+    Cause.SHARED_GPU: (
+        "every rank would use GPU 0",
+        "Every rank uses GPU 0 here. With eight GPUs or fewer in a machine, that GPU may need up "
+        "to {more} more. Call torch.cuda.set_device(local_rank) first, and do not name cuda:0:",
+    ),
 }
 
 

@@ -43,7 +43,7 @@ class Verdict:
 
     @property
     def needed(self) -> int | None:
-        return self.report.need.room + CONTEXT if self.report.need else None
+        return _needed(self.report) if self.report.need else None
 
     @property
     def peak(self) -> int:
@@ -73,6 +73,10 @@ class Verdict:
         )
 
 
+def _needed(report: Report) -> int:
+    return report.need.room + report.need.nccl + CONTEXT if report.need else 0
+
+
 def has_room(card: Card, needed: int) -> bool:
     return needed + margin(needed) <= card.total
 
@@ -85,14 +89,11 @@ def judge(report: Report, card: Card) -> Verdict:
     def cannot_tell(obstacle: Obstacle, *doubts: Doubt) -> Verdict:
         return Verdict(Answer.CANNOT_TELL, card, report, obstacle, doubts)
 
-    needed, largest = (
-        report.need.room + CONTEXT if report.need else 0,
-        card.largest_total or card.total,
-    )
+    needed, largest = _needed(report), card.largest_total or card.total
     smaller = [it for it in report.doubts if it.may_be_less]
-    certain = report.need.certain + CONTEXT if report.need and smaller else needed
-    # Whatever came later, a real run would have run out of memory first.
-    if certain - CONTEXT + SMALLEST_CONTEXT > largest:
+    certain = 0 if report.need is None else report.need.certain if smaller else report.need.room
+    # Whatever came later, a real run would have run out of memory first. NCCL may need very little.
+    if certain + SMALLEST_CONTEXT > largest:
         return Verdict(Answer.DOES_NOT_FIT, card, report)
     if report.ending is Ending.OUT_OF_MEMORY:
         return Verdict(Answer.DOES_NOT_FIT, card, report)

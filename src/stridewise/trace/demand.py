@@ -8,7 +8,7 @@ from stridewise.trace.events import Action
 from stridewise.trace.ids import StreamId
 from stridewise.trace.settings import Settings
 
-_RETURNED, _CACHE_EMPTIED, _CONFIGURED = 0, -1, -2  # in place of a size
+_RETURNED, _CACHE_EMPTIED, _CONFIGURED, _HELD = 0, -1, -2, -3  # in place of a size
 
 
 class Demand:
@@ -22,6 +22,10 @@ class Demand:
         if action in (Action.ALLOCATE, Action.REUSABLE):
             is_request = action is Action.ALLOCATE
             self._events.extend((nbytes if is_request else _RETURNED, address, stream))
+
+    def note_held(self, address: int) -> None:
+        """The tensor is gone, and `record_stream` holds its block until another stream is done."""
+        self._events.extend((_HELD, address, 0))
 
     def note_empty_cache(self) -> None:
         self._events.extend((_CACHE_EMPTIED, 0, 0))
@@ -54,15 +58,29 @@ class Demand:
         allocator = CachingAllocator(room, live.settings)
         allocator.ceiling, allocator.outside = 2**62, live.outside
         blocks: dict[int, Block] = {}
+        held: set[int] = set()
+
+        def wait_for_held_blocks() -> None:
+            """When the card is full, the allocator waits for them, so they need no room."""
+            while held:
+                allocator.make_reusable(blocks.pop(held.pop()))
+
+        allocator.before_release = wait_for_held_blocks
         numbers, changes = iter(self._events), iter(settings)
         for nbytes, address, stream in zip(numbers, numbers, numbers, strict=True):
             if nbytes == _CACHE_EMPTIED:
                 allocator.empty_cache()
             elif nbytes == _CONFIGURED:
                 allocator.settings = next(changes)
+            elif nbytes == _HELD:
+                allocator.free(blocks[address])
+                held.add(address)
             elif nbytes == _RETURNED:
-                allocator.free(block := blocks.pop(address))
-                allocator.make_reusable(block)
+                if (block := blocks.pop(address, None)) is not None:
+                    if block.is_allocated:
+                        allocator.free(block)
+                    held.discard(address)
+                    allocator.make_reusable(block)
             else:
                 blocks[address] = allocator.allocate(nbytes, StreamId(stream))
         return allocator

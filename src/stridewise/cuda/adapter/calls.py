@@ -31,6 +31,7 @@ class Calls(threading.local):
         self.before_each_operator: Follower | None = None
         self.is_watched = False  # whether this thread takes part in the simulation
         self.tags_nodes = False
+        self.is_for_a_wrapper = False  # the next operator goes to its wrapper's own dispatch
 
     @contextmanager
     def in_backward(self, before_each_operator: Follower) -> Iterator[None]:

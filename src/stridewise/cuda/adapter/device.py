@@ -3,10 +3,11 @@
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from stridewise._text.frames import SourceLine, own_line
 from stridewise._torch.mode_stacks import include_key
 from stridewise._torch.modes import cuda_autocast_reachable, modes_off
 from stridewise.cuda.adapter.autocast import Autocast
@@ -19,6 +20,7 @@ from stridewise.cuda.adapter.no_values.kernels import KernelsWithNoValues
 from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
 from stridewise.cuda.adapter.older_threads import KernelsOnceJoined
 from stridewise.cuda.adapter.origins import Origins, stack
+from stridewise.cuda.adapter.other_ranks import Exchange, Supplier
 from stridewise.cuda.adapter.transfers import Transfers
 from stridewise.cuda.cards import CONTEXT, Card
 from stridewise.cuda.clocks import Marker
@@ -53,6 +55,9 @@ class Device:
         )
         self.streams_made: Counter[int] = Counter()  # by priority
         self.sync_debug_mode = 0
+        self.other_ranks: Supplier | None = None  # what they give to each collective
+        self.before_made_up: Callable[[], object] = lambda: None  # values of other ranks' shards
+        self.on_exchange: Callable[[Exchange], None] = lambda _: None
         self._first_thread = ThreadId(threading.get_ident())
 
     @property
@@ -78,6 +83,9 @@ class Device:
                 yield
             finally:
                 self.calls.is_watched = False
+
+    def own_line(self) -> SourceLine:
+        return SourceLine.at(*own_line())
 
     def note(self, sentence: str, guess: Guess | None = None) -> None:
         self.machine.note(sentence, guess)

@@ -9,6 +9,10 @@ from stridewise._torch.process import has_started_cuda, is_really_pinned
 from stridewise.cuda.adapter.refusals import refusal
 
 CUDA = torch.device("cuda", 0)
+_ONE_EACH = (
+    "This process is rank 0, so that is the GPU of another rank. Give each process one GPU, and "
+    "simulate the job with --ranks or ranks=."
+)
 MAKE_INSIDE = (
     "Make your model and your tensors inside the `with` block, or keep them on the CPU until then."
 )
@@ -20,7 +24,7 @@ def is_cuda(device: Any) -> bool:
         device = f"cuda:{device}"
     parsed = torch.device(device)
     if parsed.type == "cuda" and parsed.index not in (None, 0):
-        raise refusal(f"a second GPU ({parsed})", "Use cuda:0.")
+        raise refusal(f"a second GPU in one process ({parsed})", _ONE_EACH)
     if parsed.type not in ("cuda", "cpu", "meta"):
         raise refusal(f"the device {parsed.type}", 'Use "cuda", which is the simulated GPU.')
     return parsed.type == "cuda"

@@ -16,6 +16,7 @@ from stridewise._torch.engine import next_node_number
 from stridewise._torch.modes import cpu_autocast_off, default_device_for, modes_off, parse_to
 from stridewise._torch.process import is_pinning_thread
 from stridewise._torch.redispatch import can_redispatch, redispatch
+from stridewise.cuda.adapter import own_gpu
 from stridewise.cuda.adapter.autocast import Autocast
 from stridewise.cuda.adapter.backward import CurrentStream
 from stridewise.cuda.adapter.calls import Call, Calls
@@ -35,6 +36,7 @@ from stridewise.cuda.adapter.reading import Reading
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.adapter.transfers import BLOCKING_COPY, Transfers
 from stridewise.cuda.adapter.variants import Variants
+from stridewise.cuda.adapter.wrappers import is_wrapper
 from stridewise.cuda.guesses import Guess
 from stridewise.cuda.machine import Machine
 from stridewise.profiling.watching import map_tensors, tensors_in
@@ -74,7 +76,7 @@ class Functions(TorchFunctionMode):
             **dict.fromkeys(_ANSWERS, self._answer),
             **dict.fromkeys(_FROM_DATA, self._from_data),
             self._parse_to: _parse_device,
-            torch.device: _device,
+            torch.device: self._device,
             Tensor.to: lambda _, *args, **kwargs: self.to(*args, **kwargs),
             Tensor.cuda: self._cuda,
             Tensor.xpu: lambda _, tensor, *__, **___: self.to(tensor, "xpu"),
@@ -173,15 +175,23 @@ class Functions(TorchFunctionMode):
         if device is None:
             return None
         on_device = is_cuda(device)
+        if on_device and self._machine.world.size > 1:
+            own_gpu.note_use(self._machine, device)
         kwargs["device"] = "cpu" if on_device else device
         return GPU if on_device else CPU
+
+    def _device(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A bare number stands for a GPU."""
+        if args == ("cuda:0",) and self._machine.world.size > 1:
+            own_gpu.note_use(self._machine, args[0])
+        return func("cuda", *args) if args and type(args[0]) is int else func(*args, **kwargs)
 
     def _answer(self, func: Any, tensor: Tensor) -> Any:
         return _ANSWERS[func] if self._memory.on_device(tensor) else func(tensor)
 
     def _address(self, func: Any, tensor: Tensor) -> Any:
         buffer = self._memory.find(tensor)
-        if buffer is None or not buffer.on_device or not tensor.numel():
+        if buffer is None or not buffer.on_device or not tensor.numel() or is_wrapper(tensor):
             return func(tensor)
         return buffer.allocation.address + tensor.storage_offset() * tensor.itemsize
 
@@ -201,18 +211,21 @@ class Functions(TorchFunctionMode):
             "memory_format": layout or torch.preserve_format,
         }
         is_for_device = was_on_device if device is None else is_cuda(device)
+        if is_for_device and not was_on_device and self._machine.world.size > 1:
+            named = [word for word in (*words[:1], options.get("device")) if isinstance(word, str)]
+            own_gpu.note_use(self._machine, named[0] if named else device)
         if is_for_device == was_on_device or tensor.is_meta or device.type == "meta":
             place = "cpu" if is_for_device else device
             convert: Any = Tensor.to  # a subclass's own `to` has already run
             return self.call(lambda it: convert(it, place, copy=copy, **settings), (tensor,), {})
         moved = self._transfers.move(tensor, BLOCKING_COPY, non_blocking=non_blocking, **settings)
         keeps_class = type(tensor) is not Tensor and not isinstance(tensor, torch.nn.Parameter)
-        return moved.as_subclass(type(tensor)) if keeps_class else moved
+        return moved.as_subclass(type(tensor)) if keeps_class and not is_wrapper(tensor) else moved
 
     def _cuda(
         self, _: Any, tensor: Tensor, device: Any = None, non_blocking: bool = False, **options: Any
     ) -> Any:
-        device = CUDA if device is None else device
+        device = "cuda" if device is None else device
         return self.to(tensor, device, non_blocking=non_blocking, **options)
 
     def _type(
@@ -281,11 +294,6 @@ def _clear_our_frames(error: BaseException | None) -> None:
                 with suppress(RuntimeError):  # the frame is still running
                     frame.clear()
         error = error.__context__
-
-
-def _device(func: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A bare number stands for a GPU."""
-    return func("cuda", *args) if args and type(args[0]) is int else func(*args, **kwargs)
 
 
 def _parse_device(parse: Any, *words: Any, **options: Any) -> Any:

@@ -1,15 +1,17 @@
 """Runs each operator at once, on the tensors' own bytes, and queues its effect on their blocks."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from stridewise._torch.accumulating import may_add_in_place
-from stridewise._torch.modes import functions_off, operator_named, operators_named
-from stridewise.cuda.adapter.calls import Calls
+from stridewise._torch.modes import dispatch_mode_on, functions_off, operator_named, operators_named
+from stridewise.cuda.adapter.calls import Call, Calls
 from stridewise.cuda.adapter.effects import SMALL, Rerun, Write, repeatable
 from stridewise.cuda.adapter.filling import fill_new, holds_the_fill, is_filling
+from stridewise.cuda.adapter.functional import Functional
 from stridewise.cuda.adapter.memory import Memory, View, blank, is_blank, whole
 from stridewise.cuda.adapter.operands import Changed, Operands
 from stridewise.cuda.adapter.operators import Traits, result_bytes, traits_of
@@ -20,13 +22,16 @@ from stridewise.cuda.adapter.table import row_of
 from stridewise.cuda.adapter.table.launch import by_name
 from stridewise.cuda.adapter.transfers import BLOCKING_COPY, Transfers
 from stridewise.cuda.adapter.workspaces import Workspaces
+from stridewise.cuda.adapter.wrappers import is_wrapper
 from stridewise.cuda.guesses import Guess
 from stridewise.cuda.machine import Machine, Touch
 from stridewise.profiling.watching import Args, Kwargs, Operator, Watcher, tensors_in
-from stridewise.trace.ids import GPU
+from stridewise.trace.ids import CPU, GPU
 
 _META = torch.device("meta")
-_ONE_PROCESS = "Run the script on one GPU, with no process group."
+_NEW_GROUP = "Call init_process_group inside the simulation, and use the usual collectives."
+_HIDING = "{}, a subclass of Tensor whose __torch_dispatch__ hides its operators"
+_NOT_HIDING = "Make it a wrapper around plain tensors, and run its operators with no no_dispatch()."
 ITEM = operator_named("_local_scalar_dense")
 _ADD, _ADD_IN_PLACE = operator_named("add.Tensor"), operator_named("add_.Tensor")
 _COPY, _FILL = operators_named("copy_"), operators_named("fill_")
@@ -42,10 +47,37 @@ class Kernels(Watcher):
         super().__init__()  # type: ignore[no-untyped-call]
         self._machine, self._memory, self._transfers = machine, memory, transfers
         self._calls, self.listeners = calls, memory.listeners
-        self.workspaces = Workspaces(machine, memory)
+        self.workspaces, self._functional = Workspaces(machine, memory), Functional()
 
     def takes_apart(self, composite: Any) -> bool:
         return not row_of(composite).is_fused
+
+    def with_subclasses(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        """A wrapper runs the operator on the tensors in it, and we see those operators."""
+        calls, memory = self._calls, self._memory
+        if calls.is_for_a_wrapper:
+            calls.is_for_a_wrapper = False
+            return NotImplemented
+        wrappers = list(filter(is_wrapper, tensors_in([args, *kwargs.values()])))
+        if not wrappers or self._machine.is_closed:
+            return self.run(func, operator, args, kwargs)
+        calls.is_for_a_wrapper = True
+        try:
+            with functions_off(), dispatch_mode_on(self):
+                result = func(*args, **kwargs)
+        finally:
+            calls.is_for_a_wrapper = False
+        with functions_off():
+            stays = not operator.written and calls.current.told != CPU
+            is_lost = stays and any(map(memory.on_device, wrappers)) and self._is_on_host(result)
+            if is_lost or any(map(memory.has_own_block, wrappers)):
+                self._machine.on_guess(Guess.REFUSED)
+                raise refusal(_HIDING.format(type(wrappers[0]).__name__), _NOT_HIDING)
+        return result
+
+    def _is_on_host(self, result: Any) -> bool:
+        tensors = [tensor for tensor in tensors_in(result) if not tensor.is_meta]
+        return bool(tensors) and not any(map(self._memory.on_device, tensors))
 
     def run(self, func: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         if self._machine.is_closed:  # a thread can outlive the simulation
@@ -55,6 +87,8 @@ class Kernels(Watcher):
             if before is not None and before(args) and func is _ADD and may_add_in_place(args):
                 func = _ADD_IN_PLACE
             traits = traits_of(func)
+            if traits.is_distributed and (run := self._functional.find(func, args, kwargs)):
+                return self._as_operators(run, args)
             if traits.is_foreign and not any(
                 map(self._memory.find, tensors_in([*args, *kwargs.values()]))
             ):
@@ -71,6 +105,14 @@ class Kernels(Watcher):
                 if self._memory.card:
                     self.workspaces.after(func, traits.row, args, kwargs, result)
                 return result
+
+    def _as_operators(self, run: Callable[[], Any], args: Args) -> Any:
+        outer, self._calls.current = self._calls.current, Call(arguments=args)
+        try:
+            with dispatch_mode_on(self):
+                return run()
+        finally:
+            self._calls.current = outer
 
     def _run(self, func: Any, args: Args, kwargs: Kwargs, traits: Traits) -> Any:
         if traits.row.resizes and is_filling() and self._memory.on_device(args[0]):
@@ -210,8 +252,8 @@ class Kernels(Watcher):
             return args[0]
         if operands.pinned:
             self._machine.touch_from_host(traits.name, operands.pinned)
-        if traits.is_collective:
-            raise refusal(f"collectives on device or pinned memory ({traits.name})", _ONE_PROCESS)
+        if traits.is_distributed:
+            raise refusal(f"{traits.name}, or any collectives of an older group", _NEW_GROUP)
         if not operands.has_device:
             result = self._on_host(func, args, kwargs, traits)
             for tensor in (it for it, is_write in operands.on_host if is_write and operands.pinned):

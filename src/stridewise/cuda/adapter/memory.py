@@ -8,6 +8,7 @@ host only ever reads those. Pinned memory has one set, its block, which copies r
 import ctypes
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from stridewise._text.evidence import as_text, evidence
 from stridewise._torch.modes import functions_off, has_own_dispatch, unwrapped, with_lazy_signs
 from stridewise.cuda.adapter.backing import UNWRITTEN, Backing, SegmentBacking
 from stridewise.cuda.adapter.refusals import refusal
+from stridewise.cuda.adapter.wrappers import is_wrapper, parts_of
 from stridewise.cuda.cards import A100, Card, Chip
 from stridewise.cuda.machine import Machine, Touch
 from stridewise.cuda.pools import Allocation
@@ -108,8 +110,13 @@ class Memory:
         return self.card.chip if self.card else A100
 
     def find(self, thing: object) -> Buffer | None:
-        """The buffer of a tensor or a storage; None if it is ordinary host memory."""
+        """The buffer of a tensor or a storage; None if it is ordinary host memory.
+
+        A wrapper gets the buffer of its first part that has one.
+        """
         if isinstance(thing, torch.Tensor):
+            if type(thing) not in _PLAIN and is_wrapper(thing):
+                return next(filter(None, map(self.find, parts_of(thing))), None)
             try:
                 storage = thing.untyped_storage() if type(thing) in _PLAIN else _storage_of(thing)
             except (NotImplementedError, RuntimeError):  # sparse, or wrapped by vmap
@@ -119,6 +126,12 @@ class Memory:
                 return self._adopt(storage, _still_pinned.pop(storage))
             return buffer
         return self._buffers.get(id(thing))
+
+    def has_own_block(self, tensor: torch.Tensor) -> bool:
+        """For a subclass with its own dispatch, which may hold memory without being a wrapper."""
+        with suppress(NotImplementedError, RuntimeError):
+            return id(_storage_of(tensor)) in self._buffers
+        return False
 
     def _adopt(self, storage: torch.UntypedStorage, backing: Backing) -> Buffer:
         buffer = self._register(storage, self._machine.pin(storage.nbytes()))
@@ -273,7 +286,7 @@ def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
 def require_plain(tensor: torch.Tensor) -> None:
     is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
     if not is_dense or (type(tensor) is not torch.Tensor and has_own_dispatch(tensor)):
-        raise refusal("sparse, nested, quantized or wrapper tensors on the device")
+        raise refusal("sparse, nested or quantized tensors on the device, or pinning a wrapper")
 
 
 def blank(tensor: torch.Tensor) -> None:

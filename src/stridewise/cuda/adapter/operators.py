@@ -15,7 +15,7 @@ from stridewise.profiling.watching import Operator, describe, tensors_in
 
 # Families that torch marks only by their names.
 _TOUCHING_NOTHING = ("profiler::", "prim::", "aten::sym_")
-_COLLECTIVES = ("c10d", "_c10d", "symm_mem", "_dtensor")
+_DISTRIBUTED = ("c10d", "_c10d", "symm_mem", "_dtensor", "fsdp::")
 _ON_LISTS = ("aten::_foreach_", "aten::_fused_adam", "aten::_fused_sgd", "aten::_fused_adagrad")
 
 
@@ -26,7 +26,7 @@ class Traits(Operator):
     is_factory: bool  # any tensor argument gives only a shape, a dtype and a device
     is_random: bool
     waits: Rule | None  # whether the host waits for it, if it ever does
-    is_collective: bool
+    is_distributed: bool  # a collective, or a part of FSDP
     is_cheap: bool  # it takes about as long as a copy of its result
     is_foreign: bool  # not one of torch's own kernels
     may_resize: bool
@@ -53,7 +53,7 @@ def traits_of(operator: Any) -> Traits:
         is_factory=not written and makes_tensors and (is_like or not takes_tensors),
         is_random=torch.Tag.nondeterministic_seeded in tags,
         waits=row.waits or (always if tags & TAGS else None),
-        is_collective=schema.name.startswith(_COLLECTIVES),
+        is_distributed=schema.name.startswith(_DISTRIBUTED),
         is_cheap=is_cheap and schema.name.startswith("aten::"),
         is_foreign=not schema.name.startswith("aten::"),
         may_resize=any(argument.is_out for argument in schema.arguments),

@@ -13,6 +13,7 @@ from stridewise.cuda.adapter.hollow import has_no_values
 from stridewise.cuda.adapter.memory import Buffer, Memory, host_address
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.adapter.transfers import Transfers
+from stridewise.cuda.adapter.wrappers import is_wrapper
 from stridewise.cuda.machine import Machine
 from stridewise.cuda.races import Region
 from stridewise.cuda.timeline import PRINT_TIME
@@ -53,10 +54,15 @@ class Reading:
             return readable(tensor, why) if has_no_values(tensor) else tensor.detach().clone()
 
     def _is_ordinary(self, thing: object) -> bool:
+        """A wrapper reads through the tensors in it, which we see."""
+        if is_wrapper(thing):
+            return True
         is_hollow = isinstance(thing, Tensor) and has_no_values(thing)
         return self._memory.find(thing) is None and not is_hollow
 
     def _read(self, func: Any, tensor: Tensor) -> Any:
+        if is_wrapper(tensor):
+            return func(tensor)
         return func(self.fetch(tensor, f"{func.__name__.strip('_')}()"))
 
     def _format(self, func: Any, tensor: Tensor, spec: str) -> Any:

@@ -5,12 +5,15 @@ from typing import Any
 
 import torch
 
+from stridewise._torch.distributed import awaited
 from stridewise._torch.modes import modes_off, unwrapped
+from stridewise._torch.tensors import with_other_parts, wrapped_tensors
 from stridewise.cuda.adapter.filling import is_filling
 from stridewise.cuda.adapter.memory import Buffer, Memory, require_plain, whole
 from stridewise.cuda.adapter.placing import Placement
 from stridewise.cuda.adapter.plans import Step
 from stridewise.cuda.adapter.refusals import refusal
+from stridewise.cuda.adapter.wrappers import is_wrapper
 from stridewise.cuda.machine import Machine
 from stridewise.cuda.races import region_of
 from stridewise.profiling.storages import as_ours
@@ -34,6 +37,10 @@ class Transfers:
             moved: torch.Tensor = _Move.apply(source, self, why, options)  # type: ignore[no-untyped-call]
             return moved
         non_blocking = options.pop("non_blocking", False)
+        if is_wrapper(source):
+            return self._move_parts(
+                source.to(options.get("dtype", source.dtype)), why, non_blocking
+            )
         with self._machine.lock, modes_off():
             require_plain(source)
             self._memory.listeners.before((source,))
@@ -49,6 +56,20 @@ class Transfers:
             self._memory.listeners.after(not_an_operator("to"), (), moved)
             self.copy(moved, source, why, non_blocking=non_blocking)
         return moved
+
+    def _move_parts(self, wrapper: torch.Tensor, why: str, non_blocking: bool) -> torch.Tensor:
+        if not is_wrapper(wrapper := awaited(wrapper)):
+            return self.move(wrapper, why, non_blocking=non_blocking)
+        if (parts := wrapped_tensors(wrapper)) is None or wrapper.is_nested:
+            what = f"moving a {type(wrapper).__name__} from one device to another"
+            raise refusal(what, "Move the tensors in it first, and then wrap them.")
+        side = self._memory.on_device(wrapper)
+        moved = {
+            name: self.move(part, why, non_blocking=non_blocking)
+            for name, part in parts.items()
+            if self._memory.on_device(part) == side
+        }
+        return with_other_parts(wrapper, moved)
 
     def _empty_like(self, source: torch.Tensor, **options: Any) -> torch.Tensor:
         return torch.empty_like(source, **options)

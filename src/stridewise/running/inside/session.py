@@ -27,6 +27,7 @@ from stridewise._text.frames import (
 from stridewise._text.words import count, size
 from stridewise._torch.process import import_compiler
 from stridewise.cuda.adapter.device import Device
+from stridewise.cuda.adapter.patches.distributed import NO_GROUP
 from stridewise.cuda.adapter.simulation import NOT_COUNTED, simulating
 from stridewise.guard.rules import Attempt, Rules
 from stridewise.profiling import threads
@@ -37,7 +38,6 @@ from stridewise.running.inside import (
     endings,
     launchers,
     libraries,
-    one_process,
     remedies,
     script,
     shortening,
@@ -81,9 +81,8 @@ class Session:
         try:
             with ExitStack() as stack:
                 self._set_up(stack)
-                if not request.has_values:
-                    stack.enter_context(launchers.in_this_process(run))
-                    stack.enter_context(one_process.as_the_whole_job())
+                if request.is_a_dry_run:
+                    stack.enter_context(launchers.in_this_process(run, request.ranks))
                 if shortens:
                     shortening.install(self._pacer)
                 threading.Thread(target=self._keep_in_touch, daemon=True).start()
@@ -94,7 +93,7 @@ class Session:
                     pass
                 except BaseException as error:
                     self._note_error(error)
-                if not request.has_values:
+                if request.is_a_dry_run:
                     self._finish_confined()
         except BaseException as error:
             if not (self._channel / PROGRESS).exists():
@@ -107,13 +106,18 @@ class Session:
         import_compiler()  # now, so that a profile can switch it off
         if request.is_simulated:
             self._gpu = gpu = stack.enter_context(
-                simulating(request.memory, request.card, has_values=request.has_values)
+                simulating(
+                    request.memory,
+                    request.card,
+                    has_values=request.has_values,
+                    ranks=request.ranks or 1,
+                )
             )
             self._witness = Witness(gpu, self._pacer, self._channel, finds_need=request.finds_need)
             if not request.finds_need and (request.memory or not request.has_values):
                 gpu.note(NOT_COUNTED)
         stack.enter_context(tracking(self._tracker))
-        if not request.has_values:
+        if request.is_a_dry_run:
             libraries.install(self._withheld)
         if request.advises and request.card:
             self._offers = stack.enter_context(remedies.trying(request.remedies, request.card.chip))
@@ -162,7 +166,7 @@ class Session:
 
     def _stop(self, ending: Ending) -> NoReturn:
         self._end(ending, SourceLine.at(*own_line()))
-        if self._is_stopping or not self._request.has_values:  # or else the script cleans up
+        if self._is_stopping or self._request.is_a_dry_run:  # or else the script cleans up
             self._finish_at_once()
         self._is_stopping = True
         raise _Stop
@@ -170,7 +174,7 @@ class Session:
     def _note_error(self, error: BaseException) -> None:
         ending = endings.ending_of(
             error,
-            is_confined=not self._request.has_values,
+            is_confined=self._request.is_a_dry_run,
             was_refused=self._refused_at is not None and self._refused_at == endings.line_of(error),
         )
         if ending is not Ending.INTERRUPTED:
@@ -245,6 +249,9 @@ class Session:
 
     def _add_streams(self, gpu: Device) -> None:
         report, timeline, syncs = self._report, gpu.machine.timeline, gpu.machine.syncs
+        report.ranks, report.has_a_group = gpu.machine.world.size, gpu.machine.world.has_a_group
+        if report.ranks > 1 and not report.has_a_group and timeline.operations:
+            gpu.note(NO_GROUP)
         report.operations, report.races = len(timeline.operations), len(timeline.races)
         report.race_reports = repr(timeline.races) if timeline.races else ""
         report.waits, report.notes = repr(syncs) if syncs else "", list(gpu.machine.notes)

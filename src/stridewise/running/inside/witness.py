@@ -13,7 +13,9 @@ from stridewise._text.frames import (
 )
 from stridewise.cuda.adapter.device import Device
 from stridewise.cuda.adapter.no_values.transfers import TransfersWithNoValues
+from stridewise.cuda.cards import CONTEXT
 from stridewise.cuda.guesses import Guess
+from stridewise.cuda.world import GPUS_IN_A_MACHINE, MOST_FOR_NCCL, NCCL
 from stridewise.profiling.module_calls import running
 from stridewise.profiling.result import Findings
 from stridewise.running.inside.made_up import MadeUp
@@ -89,9 +91,20 @@ class Witness:
                     ),
                     transfers.routing.peak_before,
                 )
+        yield from ((doubt, found.peak_bytes) for doubt in self._about_the_ranks())
         most, kernel = self._gpu.kernels.workspaces.highest
         if kernel and most > found.peak_bytes:
             yield Doubt(Cause.INSIDE_A_KERNEL, kernel, most - found.peak_bytes), found.peak_bytes
+
+    def _about_the_ranks(self) -> Iterator[Doubt]:
+        world = self._gpu.machine.world
+        if world.first_collective:
+            more = world.communicators * (MOST_FOR_NCCL - NCCL)
+            yield Doubt(Cause.NCCL, world.first_collective, more)
+        if world.stray and world.has_a_group:
+            each = world.stray_bytes or self._allocator.most_ever_reserved
+            others = min(world.size, GPUS_IN_A_MACHINE) - 1
+            yield Doubt(Cause.SHARED_GPU, world.stray, others * (each + CONTEXT))
 
     def need(self, found: Findings, certain: int, *, advises: bool = False) -> Need | None:
         pools = self._gpu.machine.pools
@@ -99,8 +112,9 @@ class Witness:
             return None
         model = sum(row.nbytes for row in found.at_peak if row.kind in _FOR_ANY_KERNEL)
         room = pools.demand.room_needed(self._allocator)
+        nccl = self._gpu.machine.world.communicators * NCCL
         can_expand = advises and not self._allocator.settings.is_expandable
         expandable = pools.demand.room_if_expandable(self._allocator) if can_expand else None
         return Need(
-            room, self._gpu.kernels.workspaces.cublas_bytes, max(certain, model), expandable
+            room, self._gpu.kernels.workspaces.cublas_bytes, max(certain, model), nccl, expandable
         )

@@ -28,10 +28,10 @@ _WAY_OUT = (
 )
 
 
-def _refusal(attempt: Attempt) -> str:
+def _refusal(block: str, attempt: Attempt) -> str:
     return (
-        f"simulate_cuda(values=False) does not let your code {attempt}, because made-up values "
-        f"could replace real ones. {_WAY_OUT}"
+        f"{block} does not let your code {attempt}, because made-up values could "
+        f"replace real ones. {_WAY_OUT}"
     )
 
 
@@ -42,8 +42,11 @@ def _is_dumping() -> bool:
 
 
 @contextmanager
-def protecting_files(machine: Machine, calls: Calls) -> Iterator[Callable[[], None]]:
-    """Call the result before each read of a made-up value. `tempfile` still works."""
+def protecting_files(machine: Machine, calls: Calls, block: str) -> Iterator[Callable[[], None]]:
+    """Call the result before each read of a made-up value. `tempfile` still works.
+
+    `block` is what the messages call the simulation.
+    """
     refused: list[Attempt] = []
     private = os.path.realpath(tempfile.mkdtemp(prefix="stridewise-"))
     rules = Rules((private,), applies=lambda: calls.is_watched and not _is_dumping())
@@ -53,7 +56,7 @@ def protecting_files(machine: Machine, calls: Calls) -> Iterator[Callable[[], No
         """C++ would only say that it cannot open the file."""
         path = args[position] if len(args) > position else kwargs.get("f")
         if isinstance(path, str | os.PathLike) and not rules.may_change(os.fspath(path)):
-            raise GuardError(_refusal(refused[-1]))
+            raise GuardError(_refusal(block, refused[-1]))
         return original(*args, **kwargs)
 
     def require_no_open_file() -> None:
@@ -79,8 +82,8 @@ def protecting_files(machine: Machine, calls: Calls) -> Iterator[Callable[[], No
         try:
             yield require_no_open_file
         except Exception as error:
-            if refused and _refusal(refused[-1]) not in str(error):
-                error.add_note(_refusal(refused[-1]))
+            if refused and _refusal(block, refused[-1]) not in str(error):
+                error.add_note(_refusal(block, refused[-1]))
             raise
         finally:
             for attempt in refused:

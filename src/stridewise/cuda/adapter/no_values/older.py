@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from stridewise._text.frames import is_users, running_frames, variables_of
+from stridewise._torch.engine import is_leaf
 from stridewise._torch.modes import functions_off, has_own_dispatch, modes_off
 from stridewise._torch.tensors import member_tables
 from stridewise.cuda.adapter.hollow import has_no_values, restore_values
@@ -61,7 +62,7 @@ class _Older:
         except (NotImplementedError, RuntimeError):  # inside vmap
             return
         self._storages[id(storage)] = storage
-        grad = tensor.grad if tensor.is_leaf else None
+        grad = tensor.grad if is_leaf(tensor) else None
         self._tensors[tensor] = _Before(tensor.data, grad, tensor.requires_grad)
         if grad is not None:
             self._add(grad)
@@ -81,9 +82,9 @@ class _Older:
         for tensor, (data, grad, requires_grad) in self._tensors.items():
             if tensor.untyped_storage() is not data.untyped_storage():
                 tensor.data = data
-            if tensor.is_leaf and tensor.requires_grad != requires_grad:
+            if is_leaf(tensor) and tensor.requires_grad != requires_grad:
                 tensor.requires_grad_(requires_grad)
-            if tensor.is_leaf and tensor.grad is not grad:
+            if is_leaf(tensor) and tensor.grad is not grad:
                 tensor.grad = grad
         for table, before in [pair for _, copies in list(self._tables.values()) for pair in copies]:
             if table.keys() != before.keys():

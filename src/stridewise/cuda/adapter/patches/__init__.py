@@ -7,12 +7,14 @@ from typing import Any
 from stridewise.cuda.adapter.patches import (
     bitsandbytes,
     builds,
+    distributed,
     fast_path,
     gpu_packages,
     libraries,
     namespaces,
     other_devices,
     saving,
+    sharding,
     sleeping,
     statistics,
     storages,
@@ -23,6 +25,7 @@ from stridewise.cuda.adapter.patches import (
 from stridewise.cuda.adapter.patches.imports import patched_once_imported
 
 _PATCHERS = bitsandbytes.PATCHERS | builds.PATCHERS | supplied.PATCHERS | triton_kernels.PATCHERS
+_PATCHERS |= sharding.PATCHERS
 _ABSENT = object()
 _prepared: list[tuple[Any, str, Any, Any]] = []  # each patch, with the original last
 
@@ -42,6 +45,7 @@ def patched() -> Iterator[None]:
             gpu_packages,
             fast_path,
             other_devices,
+            distributed,
         )
         patches = {it[:2]: it[2] for module in modules for it in module.patches()}
         _prepared[:] = [(*at, new, vars(at[0]).get(at[1], _ABSENT)) for at, new in patches.items()]

@@ -12,8 +12,9 @@ from typing import Any
 
 import torch
 
+from stridewise._text.frames import Author, author_of, calling_frame
 from stridewise._torch import replaced
-from stridewise.cuda.adapter import active, streams
+from stridewise.cuda.adapter import active, own_gpu, streams
 from stridewise.cuda.adapter.devices import CUDA, is_cuda, require_gpu, tensor_types
 from stridewise.cuda.adapter.patches import builds, statistics
 from stridewise.cuda.adapter.patches.making import Patch, instead, refuser, setting, type_like
@@ -46,13 +47,15 @@ def _nothing(*_: object, **__: object) -> None:
 
 
 class _Selected(nullcontext[None]):
-    """There is one device, so selecting it changes nothing."""
+    """A process has one device, so selecting it changes nothing."""
 
     idx = 0
 
     def __init__(self, device: Any) -> None:
         super().__init__()
         _select(device)
+        if isinstance(device, int) and author_of(calling_frame()) is Author.USER:
+            _choose(device)
 
 
 def _select(device: Any) -> int:
@@ -62,8 +65,21 @@ def _select(device: Any) -> int:
     return 0
 
 
+def _choose(device: Any) -> None:
+    _select(device)
+    own_gpu.note_choice(active.require().machine)
+
+
+def _is_initialized() -> bool:
+    """A device mesh chooses the rank's GPU, unless CUDA has started."""
+    machine = active.require().machine
+    return machine.world.size == 1 or machine.pools.has_started
+
+
 def _capability(device: Any = None) -> tuple[int, int]:
-    require_gpu(None if isinstance(device, _Selected) else device)
+    """A rank may ask about the other ranks' GPUs."""
+    is_a_ranks = isinstance(device, int) and device < active.require().machine.world.size
+    require_gpu(None if is_a_ranks or isinstance(device, _Selected) else device)
     return active.require().memory.chip.capability
 
 
@@ -102,7 +118,7 @@ def _set_sync_debug_mode(debug_mode: int | str) -> None:
 
 _SHARED: dict[str, Any] = {
     "is_available": lambda: True,
-    "device_count": lambda: 1,
+    "device_count": lambda: active.require().machine.world.size,
     "current_stream": streams.current_stream,
     "set_stream": streams.set_stream,
     "synchronize": streams.synchronize,
@@ -121,9 +137,9 @@ _IN_CUDA: dict[str, Any] = {
     "StreamContext": streams.stream,
     "default_stream": streams.default_stream,
     "cudart": lambda: statistics.RUNTIME,
-    "is_initialized": lambda: True,
+    "is_initialized": _is_initialized,
     "current_device": lambda: 0,
-    "set_device": lambda device: _nothing(_select(device)),
+    "set_device": _choose,
     "device": _Selected,
     "device_of": _Selected,
     "get_device_properties": _properties,
@@ -145,6 +161,7 @@ _IN_CUDA: dict[str, Any] = {
     "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
     "set_rng_state_all": lambda new_states: torch.set_rng_state(next(iter(new_states))),
 }
+_IN_NCCL = {"is_available": lambda _: False, "version": lambda: (2, 30, 7)}  # as on the null GPU
 _IN_ACCELERATOR: dict[str, Any] = {
     **_SHARED,
     **dict.fromkeys(["current_device_index", "current_device_idx"], lambda: 0),
@@ -240,7 +257,7 @@ def patches() -> Iterator[Patch]:
     yield from _namespace(torch.cuda, _IN_CUDA)
     for module in filter(None, (sys.modules.get(f"torch.cuda.{it}") for it in _SUBMODULES)):
         is_nccl = module.__name__.endswith("nccl")
-        yield from _namespace(module, {"is_available": lambda _: False} if is_nccl else _IN_CUDA)
+        yield from _namespace(module, _IN_NCCL if is_nccl else _IN_CUDA)
     yield from _namespace(torch.accelerator, _IN_ACCELERATOR)
     if hasattr(torch.accelerator, "get_device_capability"):  # it hides behind a cache
         yield instead(_OF_ACCELERATOR, refuser(_OF_ACCELERATOR))
@@ -255,7 +272,7 @@ def patches() -> Iterator[Patch]:
     yield from (setting(call, _IN_CUDA[name]) for name, call in replaced.DEVICE_CALLS.items())
     yield setting(replaced.CLEAR_WORKSPACES, lambda: active.require().kernels.workspaces.close())
     yield _raw_stream()
-    yield setting(replaced.ACCELERATOR, lambda: torch.device("cuda"))
+    yield from (setting(name, lambda *_: torch.device("cuda")) for name in replaced.ACCELERATOR)
     yield setting(replaced.SCATTER, _scatter)
     yield setting(replaced.GATHER, _gather)
     yield setting(replaced.BROADCAST, lambda it, devices: _scatter(it, devices, None, 0, None))

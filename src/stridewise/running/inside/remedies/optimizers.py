@@ -34,8 +34,8 @@ class Optimizers:
                 self._step_in_8_bits(optimizer)
                 return loss
 
-            for kind in (optim.Adam, optim.AdamW):
-                training.undo.enter_context(patch.object(kind, "step", step))
+            for adam in (optim.Adam, optim.AdamW):
+                training.undo.enter_context(patch.object(adam, "step", step))
 
     def offers(self) -> Offers:
         has_trainer = self._training.framework is Framework.TRANSFORMERS

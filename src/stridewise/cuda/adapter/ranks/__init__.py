@@ -1,0 +1,1 @@
+"""`torch.distributed` for one rank of many, in one process and with no network."""
