@@ -88,6 +88,12 @@ for i in itertools.count(1):
         0,
         "Fits",
     ),
+    "a method with the name of torch's function": (
+        "class Saver:\n    def save(self, at):\n        if at > 9: evaluate()\n"
+        "torch.save(step(rows(8)).item(), 'loss.pt')",
+        0,
+        "Fits",
+    ),
     "one long batch": (
         "lengths = [*[8] * 900, 50_000, *[8] * 99]\n"
         "for x in DataLoader(lengths, collate_fn=lambda n: rows(*n)): step(x)",
@@ -141,6 +147,7 @@ for i in itertools.count(1):
 
 SLOW = ("random lengths", "a leak", "a second optimizer", "a thread", "a periodic evaluation")
 SLOW += ("a router", "a periodic branch that only logs")
+SLOW += ("a method with the name of torch's function",)
 SLOW += ("a long batch from next", "a periodic leak", "a counter of the script's own")
 
 

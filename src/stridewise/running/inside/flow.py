@@ -157,7 +157,10 @@ class Flow:
         if name in _TO_TEXT or (name in ("len", *_TO_TENSORS) and role is not Role.FILTERED):
             return
         is_known = source.is_bookkeeping(call) or source.is_from_a_package(call)
-        functions = [(it, it.functions[name]) for it in _sources(source) if name in it.functions]
+        # `torch.save` is not the user's own method `save`.
+        is_foreign = source.is_from_a_package(call) or source.package_of(call) == "torch"
+        owners = [] if is_foreign else [each for each in _sources(source) if name in each.functions]
+        functions = [(owner, owner.functions[name]) for owner in owners]
         for other, function in functions:
             self._pass(other, function, call, given, role)
         if name in _KEEPING and isinstance(call.func, ast.Attribute):
