@@ -1,5 +1,6 @@
 """For authors: prove exercises, write their starters and transcripts, and run their lessons.
 
+.venv/bin/python tools/author.py --new 04_views_and_copies my_exercise
 .venv/bin/python tools/author.py own_copy       one exercise
 .venv/bin/python tools/author.py 01_identity    a lesson's exercises; prints the lesson as it ran
 .venv/bin/python tools/author.py                every exercise
@@ -14,6 +15,7 @@ from textwrap import indent
 import torch
 
 from stridewise.authoring.proofs import prove
+from stridewise.authoring.skeletons import add_exercise
 from stridewise.course.catalogue import Course, Exercise, load_course
 from stridewise.course.errors import CourseError
 from stridewise.course.files import write_atomically
@@ -82,10 +84,15 @@ def main() -> int:
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="an exercise, lesson or page")
     parser.add_argument("--check", action="store_true")
+    parser.add_argument("--new", nargs=2, metavar=("LESSON", "ID"), help="write two skeletons")
     options = parser.parse_args()
     torch.set_num_threads(1)  # as in the worker
     try:
         course = load_course()
+        if options.new:
+            print("Edit these files:", *add_exercise(course, *options.new), sep="\n  ")
+            print(f"Then run: tools/author.py {options.new[1]}")
+            return 0
         workspace = Workspace(course.root, course)
         problems = stale_starters(workspace) if options.check else author(options.names, workspace)
     except (CourseError, LessonError) as error:

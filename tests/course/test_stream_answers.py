@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from stridewise.checks.streams import simulated_job
 from stridewise.course.catalogue import load_course
-from stridewise.testing import assert_no_races
+from stridewise.grading.check_files import load_checks
 
 EXERCISES = [
     exercise
@@ -31,14 +32,16 @@ def right_programs(exercise):
 @each
 def test_under_the_simulator(exercise):
     for program in right_programs(exercise):
-        with assert_no_races():
+        with simulated_job(load_checks(exercise.checks_path).ranks) as gpu:
             got, intended = program()
-        assert got == intended
+        assert got == intended and gpu.timeline.operations and not gpu.races
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no real GPU here")
 @each
 def test_on_a_real_gpu(exercise):
+    if load_checks(exercise.checks_path).ranks > 1:
+        pytest.skip("it needs one process for each of several GPUs")
     for program in right_programs(exercise):
         got, intended = program()
         assert got == intended

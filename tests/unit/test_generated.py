@@ -12,7 +12,7 @@ from stridewise.memory.relation import overlaps_itself
 
 
 def failure(answer, reference, build=lambda draw: {"x": draw.tensor()}, **promises):
-    comparison = Comparison(generator(**promises)(build), answer, reference, on_gpu=False)
+    comparison = Comparison(generator(**promises)(build), answer, reference, ranks=0)
     return comparison.smallest_failure("a seed", 40, lambda _: None)
 
 

@@ -5,6 +5,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from stridewise.authoring.skeletons import PLACEHOLDER
 from stridewise.authoring.statements import example_failures, missing_parts
 from stridewise.course.answers import Answer, CapstoneFile
 from stridewise.course.catalogue import Exercise
@@ -43,6 +44,10 @@ def prove(exercise: Exercise, thoroughness: int = 1) -> Proof:
         "a docstring for every check": all(check.headline for check in checks),
     }
     if not exercise.lesson.is_private:  # a student could not ask for those
+        texts = (path.read_text("utf-8") for path in (exercise.solution_path, exercise.checks_path))
+        needs[f"its own words in place of each {PLACEHOLDER}"] = f"{PLACEHOLDER}:" not in "".join(
+            texts
+        )
         needs[f"{_HINTS} different hints"] = len(set(filter(None, exercise.hints))) == _HINTS
     runs = [_Run(answer.name, answer.source, answer.caught_by) for answer in answers]
     if isinstance(solution, CapstoneFile):

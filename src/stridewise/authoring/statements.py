@@ -3,15 +3,17 @@
 import doctest
 import re
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
+from stridewise.checks.streams import assert_no_race, simulated_job
 from stridewise.course.answers import Answer
 from stridewise.course.catalogue import Exercise
+from stridewise.cuda.adapter.gpu_use import requiring_gpu_work
 from stridewise.grading.check_files import load_checks
 from stridewise.grading.global_state import restored_afterwards
-from stridewise.testing import assert_no_races
 
 _MOST_OPENING_WORDS = 65
 _MOST_ITEMS = 6
@@ -42,11 +44,8 @@ def missing_parts(exercise: Exercise) -> list[str]:
 def example_failures(exercise: Exercise, answer: Answer) -> str:
     """What doctest says of the example with this answer; nothing if the example is true."""
     report: list[str] = []
-    on_the_gpu = (
-        assert_no_races() if load_checks(exercise.checks_path).is_simulated else nullcontext()
-    )
     try:
-        with restored_afterwards(), on_the_gpu:
+        with restored_afterwards(), _on_its_device(exercise):
             statement, names = exercise.solution.statement, _names_for(exercise, answer)
             example = doctest.DocTestParser().get_doctest(statement, names, exercise.id, None, 0)
             doctest.DocTestRunner(verbose=False).run(example, out=report.append)
@@ -55,6 +54,16 @@ def example_failures(exercise: Exercise, answer: Answer) -> str:
     finally:
         sys.modules.pop(exercise.id, None)
     return "".join(report)
+
+
+@contextmanager
+def _on_its_device(exercise: Exercise) -> Iterator[None]:
+    if ranks := load_checks(exercise.checks_path).ranks:
+        with simulated_job(ranks) as gpu, requiring_gpu_work("prove"):
+            yield
+            assert_no_race(gpu)
+    else:
+        yield
 
 
 def _names_for(exercise: Exercise, answer: Answer) -> dict[str, Any]:

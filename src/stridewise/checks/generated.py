@@ -63,9 +63,9 @@ class Failure:
 
 
 class Comparison:
-    def __init__(self, generator: Generator, answer: Any, reference: Any, *, on_gpu: bool) -> None:
+    def __init__(self, generator: Generator, answer: Any, reference: Any, *, ranks: int) -> None:
         self._generator, self._answer, self._reference = generator, answer, reference
-        self._on_gpu = on_gpu
+        self._ranks = ranks
         self._largest: tuple[int, Choices] = (0, ())  # the input with the most elements
 
     def smallest_failure(
@@ -96,7 +96,7 @@ class Comparison:
 
     def _trials(self, decks: Decks, runs: int) -> Iterator[tuple[Any, Decks | Choices]]:
         yield from [(self._compare, decks)] * runs
-        if self._largest[0] and not self._on_gpu:  # each simulation is a new machine
+        if self._largest[0] and not self._ranks:  # each simulation is a new machine
             yield self._call_twice, self._largest[1]
 
     def _call_twice(self, draw: Draw) -> None:
@@ -122,7 +122,7 @@ class Comparison:
             except Exception as error:
                 raise FaultyGeneratorError(f"{error!r}\n\n{self._written_out(choices)}") from error
         assert_same(got, generator.expected[choices], live, close=generator.close)
-        if not self._on_gpu:
+        if not self._ranks:
             elements = sum(it.numel() for it in _with_versions(live).values())
             self._largest = max(self._largest, (elements, choices))
 
@@ -130,7 +130,7 @@ class Comparison:
     def _built(self, draw: Draw) -> Iterator[tuple[Arguments, Callable[[], None]]]:
         """The arguments, and a function that waits for the GPU and fails if there was a race."""
         with ExitStack() as stack:
-            settle = stack.enter_context(_simulated()) if self._on_gpu else lambda: None
+            settle = stack.enter_context(_simulated(self._ranks)) if self._ranks else lambda: None
             torch.default_generator.manual_seed(0)
             try:
                 arguments = self._generator.build(draw)
@@ -192,10 +192,10 @@ def _with_versions(found: Arguments) -> dict[str, torch.Tensor]:
 
 
 @contextmanager
-def _simulated() -> Iterator[Callable[[], None]]:
-    from stridewise.checks.streams import assert_no_race, simulate_cuda  # slow to import
+def _simulated(ranks: int) -> Iterator[Callable[[], None]]:
+    from stridewise.checks.streams import assert_no_race, simulated_job  # slow to import
 
-    with simulate_cuda() as gpu:
+    with simulated_job(ranks) as gpu:
 
         def settle() -> None:
             assert_no_race(gpu)

@@ -5,7 +5,8 @@ that no longer changes.
 """
 
 import pickletools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from stridewise._text.evidence import EvidenceError
 from stridewise.cuda.adapter.other_ranks import Exchange
-from stridewise.cuda.adapter.simulation import Simulation, simulating
+from stridewise.cuda.adapter.simulation import Simulation, simulate_cuda, simulating
 
 Result = TypeVar("Result")
 _Given = dict[tuple[tuple[int, ...], int], Exchange]  # by the group, and the number in that group
@@ -28,6 +29,20 @@ class _Run(NamedTuple, Generic[Result]):
     given: _Given
     results: list[Result]  # empty after an error
     error: Exception | None
+
+
+@contextmanager
+def simulated_job(ranks: int) -> Iterator[Simulation]:
+    """A simulation. With several ranks it has a process group, and the other ranks are alike."""
+    with simulate_cuda(ranks=ranks) as gpu:
+        if ranks > 1:
+            _join()
+        yield gpu
+
+
+def _join() -> None:
+    torch.cuda.set_device(0)
+    dist.init_process_group("nccl")
 
 
 def on_every_rank(ranks: int, program: Callable[[int, Simulation], Result]) -> list[Result]:
@@ -70,8 +85,7 @@ def _run(
     try:
         with simulating(None, None, has_values=True, ranks=ranks, rank=rank) as gpu:
             gpu.other_ranks, gpu.on_exchange = partial(_supply, earlier), record
-            torch.cuda.set_device(0)
-            dist.init_process_group("nccl")
+            _join()
             result = program(rank, Simulation.of(gpu))
     except Exception as error:
         return _Run(given, [], error)

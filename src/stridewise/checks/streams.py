@@ -13,7 +13,7 @@ from stridewise._text.evidence import Drawing, EvidenceError, Table
 from stridewise._text.frames import SourceLine
 from stridewise._torch.process import import_compiler
 from stridewise.checks import timeline_excerpts
-from stridewise.checks.ranks import on_every_rank
+from stridewise.checks.ranks import on_every_rank, simulated_job
 from stridewise.course.rules import BrokenRuleError, Rule
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.refusals import NotSimulatedError
@@ -38,6 +38,7 @@ __all__ = [
     "read_back",
     "running_simulation",
     "simulate_cuda",
+    "simulated_job",
 ]
 
 import_compiler()  # it takes seconds, which should not count against the learner

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from stridewise.course import times
 from stridewise.course.answers import CapstoneFile, Solution, SolutionFile
 from stridewise.course.errors import CourseError
 
@@ -27,7 +28,6 @@ class Lesson:
     path: Path
     title: str
     part: str
-    minutes: int
     needs: tuple[str, ...]
     exercise_ids: tuple[str, ...]
     has_capstones: bool  # its exercises are whole programs, with planted bugs
@@ -40,11 +40,12 @@ class Lesson:
             fields = yaml.load(header, _SAFE_LOADER)
             [title, *_] = _TITLE.findall(body)
             needs, exercises = tuple(fields["needs"]), tuple(fields["exercises"])
-            minutes, has_capstones = int(fields["minutes"]), fields.get("capstones", False)
-            return cls(path, title, fields["part"], minutes, needs, exercises, has_capstones)
+            return cls(
+                path, title, fields["part"], needs, exercises, fields.get("capstones", False)
+            )
         except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
             raise CourseError(
-                f"{path} must start with front matter that gives part, minutes, needs and "
+                f"{path} must start with front matter that gives part, needs and "
                 f"exercises, and then a '# Title' ({type(error).__name__}: {error})."
             ) from None
 
@@ -62,7 +63,7 @@ class Lesson:
                 raise CourseError(f"{folder} has capstones and other exercises. Use two folders.")
             if names:
                 path = pack.resolve() / "lessons" / f"{folder.name}.md"
-                lessons.append(cls(path, folder.name, "", 0, (), names, kinds.pop(), True))
+                lessons.append(cls(path, folder.name, "", (), names, kinds.pop(), True))
         if not lessons:
             raise CourseError(
                 f"{pack} is not a pack: it has no solutions/FOLDER/EXERCISE.py. "
@@ -81,6 +82,12 @@ class Lesson:
     @property
     def label(self) -> str:
         return self.title if self.is_private else f"Lesson {self.number}, {self.title}"
+
+    @cached_property
+    def minutes(self) -> int:
+        """To read it, and to solve its exercises."""
+        solving = sum(times.minutes_to_solve(exercise.solution) for exercise in self.exercises)
+        return times.rounded(times.minutes_to_read(self.path.read_text("utf-8")) + solving)
 
     @cached_property
     def exercises(self) -> list["Exercise"]:

@@ -173,8 +173,8 @@ class _Attempt:
                     return replace(verdict, share=share)
                 on_pass()
         for name, generator in self.file.generators.items():
-            reference, on_gpu = _reference(self._exercise), self.file.is_simulated
-            comparison = Comparison(generator, self._answer, reference, on_gpu=on_gpu)
+            reference = _reference(self._exercise)
+            comparison = Comparison(generator, self._answer, reference, ranks=self.file.ranks)
             seed, runs = f"{self._exercise.id} {name}", generator.runs * thoroughness
             if failure := comparison.smallest_failure(seed, runs, self._caught):
                 return replace(self._explainer.failed_on_generated(failure, name), share=share)

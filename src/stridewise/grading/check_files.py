@@ -56,7 +56,11 @@ class Check:
 class CheckFile:
     checks: list[Check]
     generators: dict[str, Generator]
-    is_simulated: bool
+    ranks: int  # of the simulation that its answers need; 0 if they need none
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.ranks > 0
 
 
 def show_lines_of(filename: str, text: str) -> None:
@@ -85,4 +89,4 @@ def load_checks(path: Path) -> CheckFile:
     if not checks:
         raise CourseError(f"{path} has no checks. Add a test_* function.")
     generators = {name: it for name, it in names.items() if isinstance(it, Generator)}
-    return CheckFile(checks, generators, bool(names.get("SIMULATED")))
+    return CheckFile(checks, generators, names.get("RANKS", 1) if names.get("SIMULATED") else 0)

@@ -59,6 +59,12 @@ def advise(request: Request, base: Verdict, runs: Runs) -> Advice:
         return Advice([], {}, None)
     trying = _Trying(request, runs, base.report.ranks)
     offered = [remedy for remedy in Remedy if _is_worth_a_run(remedy, base)]
+    for remedy in offered:
+        trying.start(frozenset({remedy}))
+    cheap = trying.measure([frozenset({each}) for each in offered if each not in _LAST_RESORTS])
+    if not any(trial.verdict.has_room for trial in [Trial((), base), *cheap]):
+        for remedies in _Estimate(base, cheap).promising()[:1]:  # beside the last resorts
+            trying.start(remedies)
     singles = trying.measure([frozenset({remedy}) for remedy in offered])
     trials = sorted([*singles, *_with_expandable([Trial((), base)])], key=_cost)
     if Remedy.MORE_RANKS in offered:
@@ -145,11 +151,9 @@ def _with_expandable(trials: list[Trial]) -> list[Trial]:
 def _sets(trying: _Trying, base: Verdict, singles: list[Trial]) -> list[Trial]:
     """The cheapest set that is enough, or else the set with the lowest need."""
     measured = [*singles, *_with_expandable(singles)]
-    peaks = _Estimate(base, singles).of_all_sets()
-    outside = CONTEXT + (base.report.need.nccl if base.report.need else 0)
-    room = base.card.total - margin(base.card.total) - outside
-    # The sets that look enough come first, by their cost. The others follow, by their peaks.
-    waiting = sorted(peaks, key=lambda each: (max(peaks[each], room), _cost_of(each)))
+    estimate = _Estimate(base, singles)
+    peaks, room, waiting = estimate.peaks, estimate.room, estimate.promising()
+    waiting += sorted(peaks.keys() - waiting, key=lambda each: (peaks[each], _cost_of(each)))
     strongest = min(peaks, key=lambda each: (peaks[each], -len(each)), default=None)
     for round_number in range(_MOST_ROUNDS if strongest else 0):
         enough = [_cost(trial) for trial in measured if trial.verdict.has_room]
@@ -167,8 +171,13 @@ def _sets(trying: _Trying, base: Verdict, singles: list[Trial]) -> list[Trial]:
         if not round_number and not enough and strongest:
             chosen = [*chosen[: max(trying.runs.at_once - 1, 1)], strongest]
         waiting = [each for each in waiting if each not in chosen]
-        trials = trying.measure(chosen)
-        measured += [*trials, *_with_expandable(trials)]
+        for remedies in chosen:
+            trying.start(remedies)
+        for remedies in chosen:
+            trials = trying.measure([remedies])
+            measured += (trials := [*trials, *_with_expandable(trials)])
+            if any(trial.verdict.has_room for trial in trials):
+                break
     whole = [trial for trial in measured if trial.verdict.is_whole]
     if fitting := [trial for trial in whole if trial.verdict.has_room]:
         return [min(fitting, key=_cost)]
@@ -181,16 +190,20 @@ class _Estimate:
     def __init__(self, base: Verdict, singles: list[Trial]) -> None:
         self._samples, before = _findings(base).samples, _most(_findings(base))
         self._scales: dict[Remedy, dict[tuple[Phase, str], float]] = {}
-        for (remedy,), verdict in singles:
+        for (remedy,), verdict in (trial for trial in singles if trial.verdict.is_whole):
             after = _most(_findings(verdict))
             self._scales[remedy] = {key: after[key] / before[key] for key in after if before[key]}
-
-    def of_all_sets(self) -> dict[Remedies, float]:
         sizes = range(2, len(self._scales) + 1)
         sets = (frozenset(each) for size in sizes for each in combinations(self._scales, size))
-        return {
+        self.peaks = {
             each: self._peak(each) for each in sets if not any(pair <= each for pair in _REDUNDANT)
         }
+        outside = CONTEXT + (base.report.need.nccl if base.report.need else 0)
+        self.room = base.card.total - margin(base.card.total) - outside
+
+    def promising(self) -> list[Remedies]:
+        """The sets that look enough, the cheapest first."""
+        return sorted((each for each in self.peaks if self.peaks[each] <= self.room), key=_cost_of)
 
     def _peak(self, remedies: Remedies) -> float:
         scales = [self._scales[remedy] for remedy in remedies]
