@@ -50,7 +50,7 @@ extra_javascript:
   - assets/explorer/address.js
   - assets/explorer/cells.js
   - assets/explorer/page.js
-  - assets/oom/message.js
+  - assets/oom/cause.js
   - assets/oom/page.js
   - assets/accessibility.js
 
@@ -60,6 +60,7 @@ extra:
   polyfills:
     - assets/iframe-worker/shim.js
     - search/entries.js  # the hook writes it
+    - assets/oom/message.js
     - assets/search/match.js
     - assets/search/results.js
 

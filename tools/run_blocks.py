@@ -3,7 +3,7 @@
 .venv/bin/python tools/run_blocks.py               every lesson
 .venv/bin/python tools/run_blocks.py 02_strides    some lessons
 
-Each lesson's script runs in a new Python. Then each block runs with only the code that its button
+Each lesson's script runs in a new Python. Then each block runs with only the code that its icon
 copies, in a namespace of its own. It takes a few minutes for the whole course.
 """
 
@@ -28,15 +28,18 @@ _PLACE = re.compile(r"line \d+|\w+\.py:\d+|\bj\d+")  # and the numbers of ragged
 _VARIES = re.compile(r'\bid\(|profile\(("cpu")?\)|num_workers|/proc')
 
 
-def shown(result: Result) -> str:
-    """What the page shows for a block, as a terminal would; nothing, if that may vary."""
-    if _VARIES.search(result.code.source) and not result.code.prediction:
-        return ""
+def varies(result: Result) -> bool:
+    return bool(_VARIES.search(result.code.source)) and not result.code.prediction
+
+
+def text_of(result: Result) -> str:
+    """What the page shows for a block, as a terminal would."""
     parts = [
-        it["text"] if it.get("name") == "stdout" else it.get("data", {}).get("text/plain", "")
-        for it in result.outputs
+        output["text"] if output.get("name") == "stdout" else f"{output['data']['text/plain']}\n"
+        for output in result.outputs
+        if output.get("name") == "stdout" or "data" in output
     ]
-    return comparable("".join(parts))
+    return "".join(parts)
 
 
 def comparable(text: str) -> str:
@@ -51,8 +54,9 @@ def script_problems(script: str, results: list[Result]) -> Iterator[str]:
     if done.returncode:
         yield f"the script failed:\n{done.stderr}"
     printed = comparable(done.stdout)
-    for result in (it for it in results if shown(it) not in printed):
-        yield f"the script does not print what the page shows for:\n{result.code.source}"
+    for result in results:
+        if not varies(result) and comparable(text_of(result)) not in printed:
+            yield f"the script does not print what the page shows for:\n{result.code.source}"
 
 
 def block_problems(results: list[Result]) -> Iterator[str]:
@@ -62,8 +66,15 @@ def block_problems(results: list[Result]) -> Iterator[str]:
         printed, raised = run_alone(program)
         if raised != (result.error["ename"] if result.error else ""):
             yield f"this raised {raised or 'nothing'}:\n{program}"
-        elif not comparable(printed).endswith(shown(result)):
+        elif not is_what_the_page_shows(printed, result):
             yield f"this printed something else:\n{program}\n{printed}"
+
+
+def is_what_the_page_shows(printed: str, result: Result) -> bool:
+    """The whole output. Where its numbers vary, it must still have the same number of lines."""
+    if not varies(result):
+        return comparable(printed) == comparable(text_of(result))
+    return len(printed.strip().splitlines()) == len(text_of(result).strip().splitlines())
 
 
 def run_alone(program: str) -> tuple[str, str]:

@@ -104,6 +104,8 @@
       settle(answer);
       showWhatIsDue();
       status.focus({ preventScroll: true }); // the button has gone, and focus must not go with it
+      // In this order, so that the verdict is on the screen even if the explanation is too long for it.
+      for (const part of [reveal.querySelector(".sw-why"), status]) part.scrollIntoView({ block: "nearest" });
     }
 
     const answerWithTheChoice = () => answerWith(choices.querySelector("input:checked")?.value);

@@ -78,7 +78,7 @@ WEAK_MATCHES = [
     "FutureWarning: weight_norm is deprecated.",
     *["data_ptr", "OOM", "shared", "memory leak", "retain_graph=True", "of the tensor", "", "12"],
 ]
-FIRST_ENTRIES = "all => all.map(it => searchMatch.entriesFor(it).entries[0]?.location ?? '')"
+FIRST_ENTRIES = "all => all.map(it => searchMatch.entriesFor(it)[0]?.location ?? '')"
 
 
 def first_ids(page, queries):

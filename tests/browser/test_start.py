@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+from contextlib import ExitStack, suppress
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -50,9 +51,41 @@ def test_the_page_that_is_asked_for_comes_first_and_shows_what_is_solved(started
     assert fetch(address + re.search(r"stridewise-\S+\.whl", first_cell)[0]).read(2) == b"PK"
 
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.locator(".sw-copy-all button:visible").first.click()
+    example = page.locator("[data-copy^='# From earlier']:visible").first
+    assert "import torch" not in example.inner_text()
+    example.get_by_role("button").click()  # fails if there are two controls
     assert "import torch" in page.evaluate("navigator.clipboard.readText()")
+
+    page.route("**/progress.json", lambda route: route.abort())  # as if `start` had stopped
+    page.wait_for_event("requestfailed")
+    page.unroute("**/progress.json")
+    workspace.reset(workspace.course.exercises["add_when_ready"])
+    page.locator("[data-exercise=add_when_ready] .sw-solved").wait_for(state="detached")
+
+    save(workspace, "add_when_ready")
+    open_when_ready(page, address)
+    page.locator("tr", has_text="17.").get_by_text(re.compile(r"1 of \d solved")).wait_for()
     page.close()
+
+
+def test_the_screen_keeps_the_home_pages_address(started):
+    _, start, address = started
+    start.until("Home:")
+    assert re.search(rf"Home: +{re.escape(address)}\s", start.text)
+
+
+@pytest.mark.slow
+def test_the_port_of_the_first_start_is_kept_when_port_8000_becomes_free(tmp_path):
+    def address():
+        with Running("stridewise", "start", cwd=workspace.root) as start:
+            return re.search(r"http\S+", start.until("Read the course") + start.until("/\n"))[0]
+
+    workspace = make_workspace(tmp_path)
+    with ExitStack() as taken:
+        with suppress(OSError):  # another program may have it already
+            taken.enter_context(socket.create_server(("127.0.0.1", 8000)))
+        first = address()
+    assert ":8000/" not in first and address() == first
 
 
 @pytest.mark.slow

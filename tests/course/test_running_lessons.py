@@ -33,14 +33,16 @@ def undefined_names(program):
 
 def test_every_copied_block_and_every_script_defines_its_names(built_site):
     pages = "".join(it.read_text("utf-8") for it in built_site.rglob("*.html"))
-    programs = list(map(unescape, re.findall(r'data-clipboard-text="([^"]*)"', pages)))
+    programs = list(map(unescape, re.findall(r'data-copy="([^"]*)"', pages)))
     programs += [(built_site / f"{it.id}.py").read_text("utf-8") for it in COURSE.lessons]
     assert len(programs) > 300
     assert [(undefined_names(it), it) for it in programs if undefined_names(it)] == []
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["02_strides", "12_saved_tensors", "17_streams"])
+@pytest.mark.parametrize(
+    "name", ["02_strides", "12_saved_tensors", "17_streams", "23_out_of_memory"]
+)
 def test_a_script_and_each_block_print_what_the_page_shows(name, built_site):
     problems_of = runpy.run_path(str(COURSE.root / "tools" / "run_blocks.py"))["problems_of"]
     [lesson] = [it for it in COURSE.lessons if it.id == name]
@@ -65,6 +67,15 @@ def test_the_courses_python_runs_a_script_in_which_a_bare_show_draws_once(tmp_pa
     done = run_module("stridewise", "python", "-B", "draw.py", "--flag", cwd=tmp_path)
     assert re.findall(r"^(\w+) +#", done.stdout, re.MULTILINE) == ["bare", "printed", "inner"]
     assert done.returncode == 3
+
+
+def test_a_downloaded_script_runs_by_the_command_in_its_first_lines(built_site, tmp_path):
+    path = re.search(r"course\.py python (\S+)", (built_site / "02_strides.py").read_text())[1]
+    home = {"HOME": str(tmp_path), "USERPROFILE": str(tmp_path)}
+    (tmp_path / "Downloads").mkdir()
+    (tmp_path / "Downloads" / "02_strides.py").write_text("print('it ran')")
+    assert run_module("stridewise", "python", path, **home).stdout == "it ran\n"
+    assert path in run_module("stridewise", "python", "02_strides.py", **home).stderr
 
 
 def test_notebook_makes_the_file_once_and_opens_it(workspace, tmp_path):

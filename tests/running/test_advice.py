@@ -67,7 +67,7 @@ SHAPES = {
     "a large evaluation": {"width": 1024, "rows": 4000, "evaluated": 30_000},
 }
 BY_HAND = set(Remedy) - {Remedy.EXPANDABLE, Remedy.EIGHT_BITS, Remedy.ONE_BY_ONE}
-BY_HAND -= {Remedy.AUTOCAST_FLOAT16}
+BY_HAND -= {Remedy.AUTOCAST_FLOAT16, Remedy.MORE_RANKS}  # test_launchers.py has the latter
 
 
 def run(source, *chosen, card="l4"):

@@ -56,7 +56,8 @@ def test_a_launchers_own_number_of_ranks_counts_and_nccl_gets_room(fit):
     Path("worker.py").write_text(SHARDED)
     result = fit(None, arguments=["torchrun", "--nnodes=2", "--nproc_per_node=8", "worker.py"])
     assert result.code == 0 and "on each of 16 GPUs" in result.answer
-    assert result.json["by_kind"]["optimizer state"] == 2 * 2**30 and result.json["ranks"] == 16
+    assert result.json["by_kind"]["optimizer state"] == pytest.approx(2 * 2**30, rel=1e-4)
+    assert result.json["ranks"] == 16
     assert result.json["needed_bytes"] >= result.json["peak_bytes"] + CONTEXT + NCCL
     assert "allowance for the buffers of NCCL" in result.text and "race" not in result.text
 

@@ -1,99 +1,92 @@
-// Reads the numbers of an out-of-memory message, and finds the cause. It does not touch the page.
+// Finds the out-of-memory messages in a pasted log, and reads their numbers. It does not touch the page.
 "use strict";
 
 const OomMessage = (() => {
-  const MIB = 2 ** 20;
-  const GIB = 2 ** 30;
-  const UNITS = { bytes: 1, KiB: 2 ** 10, MiB: MIB, GiB: GIB, TiB: 2 ** 40 };
+  const UNITS = { bytes: 1, KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, TiB: 2 ** 40 };
   const SIZE = String.raw`(\d+(?:\.\d+)?)(bytes|KiB|MiB|GiB|TiB)`;
-  // A message that does not list the processes cannot tell them from CUDA's own memory.
-  const USUAL_CUDA_MEMORY = GIB;
-  // A smaller share is not worth chasing: the next tensor would fail instead.
-  const NOTABLE_SHARE = 0.1;
+  const PLACEHOLDER = 2 ** 60; // a driver that does not know a size reports 2 ** 64 bytes
+  const LONGEST_MESSAGE = 3000; // in characters, with a list of many processes
 
-  // Every form since PyTorch 1.0. One release spelled "capacity" wrongly.
+  // Every form since PyTorch 1.0, with no spaces. One release spelled "capacity" wrongly.
   const FIELDS = {
-    requested: ["Triedtoallocate#", "Requestedsize:#"],
-    total: ["totalcapaci?tyof#", "#totalcapacity"],
-    free: ["ofwhich#isfree", "#free[;)]"],
-    allocated: ["#isallocatedbyPyTorch", "#alreadyallocated"],
+    requested: ["Triedtoallocate#", "Requested(?:size)?:#"],
+    total: ["totalcapaci?tyof#", "#totalcapacity", "Devicelimit:#"],
+    free: ["ofwhich#isfree", "#free[;)]", String.raw`accordingtoCUDA\):#`],
+    allocated: ["#isallocatedbyPyTorch", "#alreadyallocated", "Currentlyallocated:#"],
     unused: ["#isreservedbyPyTorchbutunallocated", "#cached"],
     reserved: ["#reservedintotal"],
     thisProcess: ["thisprocesshas#memoryinuse"],
-    allowed: ["#allowed"],
+    allowed: ["#allowed", String.raw`memoryfraction\):#`],
     privatePools: ["#allocatedinprivatepools"],
   };
-  const OTHER_MESSAGES = [
+  const START = /(?=Triedtoallocate\d|Allocationondevice|outofmemory\.Alloc)/;
+  const FIRST_LINE = /OutOfMemoryError|RuntimeError|(CUDA|HIP|XPU) out|out of memory|Tried to allocate|Allocation on/;
+  // In order: if a log has several of these, the earlier one is the cause of the later one.
+  const WITHOUT_NUMBERS = [
     ["huge", /morethan1EB/],
-    ["cpu", /DefaultCPUAllocator|^Killed|signal:Killed|Cannotallocatememory|(?<![a-zA-Z])MemoryError/],
     ["mps", /MPSbackendoutofmemory/],
     ["driver", /(CUDA|HIP)error:outofmemory|cudaruntimeerror\(2\)|STATUS_ALLOC_FAILED/],
+    ["cpu", /DefaultCPUAllocator|Cannotallocatememory|OOMKilled|oom[-_]kill/],
   ];
+  const RAM_RAN_OUT = /(?<![a-zA-Z])(Killed(?![a-z]| by)|MemoryError|SIGKILL|exit ?code\W+(137|-9)\b)/;
 
   const pattern = (form, flags) => new RegExp(form.replace("#", SIZE), flags);
   const bytesOf = (found) => Number(found.at(-2)) * UNITS[found.at(-1)];
+  const squeezed = (text) => text.replace(/[\s│|]/g, ""); // a terminal may wrap a line anywhere
 
-  function read(pasted) {
-    // A terminal may have wrapped the message anywhere, coloured it, or drawn a box round it.
-    const whole = pasted.replace(/\x1b\[[0-9;]*m|\[rank\d+\]:|[\s│|]/g, "");
-    const text = whole.split(/(?:CUDA|HIP|XPU)outofmemory/).findLast((it) => /^\.(Tried|Alloc)/.test(it));
+  // The start of `line` that has the form of `head`. Only its numbers, such as a time, may differ.
+  function sharedPrefix(head, line) {
+    const [wanted, pieces] = [head, line].map((text) => text.slice(0, 300).match(/\d+|\s+|[^]/g) ?? []);
+    const form = (piece = "") => (/\d/.test(piece) ? "0" : /\s/.test(piece) ? " " : piece);
+    const end = pieces.findIndex((piece, at) => form(piece) !== form(wanted[at]));
+    return pieces.slice(0, end < 0 ? undefined : end).join("").match(/^[^]*[\s|│:\]>)]/)?.[0] ?? "";
+  }
+
+  // A logger repeats its prefix on each line of a wrapped message. The message's first line shows
+  // what the prefix looks like. Left in, its digits would join the message's numbers.
+  function withoutPrefixes(text) {
+    let [head, distance] = ["", Infinity];
+    return text.split(/\r\n|[\r\n]|\\n/).map((whole) => {
+      const line = whole.trimStart();
+      const start = line.search(FIRST_LINE);
+      const rest = line.slice(sharedPrefix(head, line).length);
+      // Of "RuntimeError: CUDA out of / memory. Tried to allocate", only the first line is a start.
+      const isNew = start >= 0 && (distance > 60 || /Error/.test(line));
+      if (isNew) [head, distance] = [line.slice(0, start), line.length - start];
+      else distance += rest.length;
+      return isNew ? line : rest;
+    });
+  }
+
+  function numbersOf(text) {
     const numbers = {};
     for (const [name, forms] of Object.entries(FIELDS)) {
-      const found = forms.map((form) => (text ?? whole).match(pattern(form))).find(Boolean);
-      if (found) numbers[name] = bytesOf(found);
+      const found = forms.map((form) => text.match(pattern(form))).find(Boolean);
+      if (found && (bytesOf(found) < PLACEHOLDER || name === "requested")) numbers[name] = bytesOf(found);
     }
-    const processes = (text ?? whole).matchAll(pattern(String.raw`Process(\d+)has#memoryinuse`, "g"));
-    numbers.processes = [...processes].map((it) => ({ id: it[1], bytes: bytesOf(it) }));
-    const other = OTHER_MESSAGES.find(([, it]) => it.test(whole))?.[0];
-    return { numbers, other };
+    numbers.processes = [...text.matchAll(pattern(String.raw`Process(\d+)has#memoryinuse`, "g"))]
+      .map((found) => ({ id: found[1], bytes: bytesOf(found) }))
+      .filter(({ bytes }) => bytes < PLACEHOLDER);
+    numbers.gpu = text.match(/(?:GPU|ondevice)(\d+)(?:;|has|would)/)?.[1];
+    return numbers;
   }
 
-  function diagnose(pasted) {
-    const { numbers, other } = read(pasted);
-    const needed = [numbers.requested, numbers.total, numbers.free, numbers.allocated];
-    if (needed.includes(undefined) || (numbers.unused ?? numbers.reserved) === undefined) {
-      const isCutShort = numbers.requested !== undefined && other !== "mps";
-      return { cause: isCutShort ? "incomplete" : (other ?? "unknown"), numbers };
-    }
-    const parts = divide(numbers);
-    return { ...causes(numbers, parts), numbers, parts };
-  }
-
-  // The GPU's memory, in five parts.
-  function divide({ total, free, allocated, unused, reserved, thisProcess, processes }) {
-    unused ??= Math.max(reserved - allocated, 0);
-    const pytorch = allocated + unused;
-    const outside = Math.max(total - free - pytorch, 0);
-    // In a container, this process is listed under another number.
-    const candidates = processes.map((it) => it.bytes).filter((it) => it >= pytorch * 0.99);
-    const own = thisProcess ?? (candidates.length ? Math.min(...candidates) : undefined);
-    const cuda = Math.min(own === undefined ? USUAL_CUDA_MEMORY : Math.max(own - pytorch, 0), outside);
-    return { allocated, unused, cuda, others: outside - cuda, free, isGuessed: own === undefined };
-  }
-
-  function causes({ requested, total, allowed }, { allocated, unused, cuda, others, free }) {
-    if (requested > total) return { cause: "huge" };
-    // For a small tensor, PyTorch asks the driver for more than the tensor needs.
-    const asked = requested <= MIB ? 2 * MIB : requested < 10 * MIB ? 20 * MIB : requested;
-    if (allowed !== undefined && free >= asked) return { cause: "limit" };
-    if (free >= asked + 2 * MIB) return { cause: "unclear" };
-    const suspects = [
-      ["fragmentation", unused, unused >= NOTABLE_SHARE * (allocated + unused)],
-      ["process", others, others >= NOTABLE_SHARE * total],
-      ["outside", cuda, cuda >= Math.max(2 * USUAL_CUDA_MEMORY, NOTABLE_SHARE * total)],
-    ]
-      .filter(([, , isNotable]) => isNotable)
-      .sort((a, b) => b[1] - a[1]);
-    const names = suspects.map(([name]) => name);
-    const regained = suspects.reduce((sum, [, bytes]) => sum + bytes, free);
-    if (!names.length || regained < requested) return { cause: "tensors", also: names };
-    return { cause: names[0], also: names.slice(1) };
+  /** The numbers of each different message, in order, and the kind of a message that has none. */
+  function read(pasted) {
+    const plain = pasted.replace(/\x1b?\[[0-9;]+m|\x1b\[m|\[rank\d+\]:/g, "");
+    const text = squeezed(withoutPrefixes(plain).join(""));
+    const all = text.split(START).filter((part) => part.search(START) === 0 && !text.includes("MPSbackend"));
+    const byNumbers = new Map(
+      all.map((part) => numbersOf(part.slice(0, LONGEST_MESSAGE))).map((numbers) => [JSON.stringify(numbers), numbers]),
+    );
+    const kind = WITHOUT_NUMBERS.find(([, words]) => words.test(text))?.[0];
+    return { messages: [...byNumbers.values()], other: kind ?? (RAM_RAN_OUT.test(plain) ? "cpu" : undefined) };
   }
 
   function spell(bytes) {
-    const [name, unit] = Object.entries(UNITS).findLast(([, it]) => bytes >= it) ?? ["bytes", 1];
+    const [name, unit] = Object.entries(UNITS).findLast(([, size]) => bytes >= size) ?? ["bytes", 1];
     return unit === 1 ? `${Math.round(bytes)} bytes` : `${(bytes / unit).toFixed(2)} ${name}`;
   }
 
-  return { diagnose, spell };
+  return { read, spell };
 })();

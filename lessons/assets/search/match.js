@@ -7,9 +7,17 @@
 window.searchMatch = (() => {
   const MOST_ENTRIES = 3;
   const LONGEST_NAME = 150; // in letters: the gap that a name or a dtype may fill
+  const FEWEST_LETTERS = 10;
   const COLOUR_CODES = /\x1b?\[[\d;]+m/g;
   const LABEL = /(Error|Warning|Exception): /;
   const LEADING_LABEL = /^[\w.]*(Error|Warning): /;
+  const IS_AN_ERROR = /(Error|Exception): |Traceback \(most recent/;
+  const [LONGEST_PREFIX, LONGEST_PASTE] = [300, 30_000];
+  const UNCOVERED = {
+    location: "reference/by_symptom.html#if-your-error-is-not-here",
+    title: "This course does not cover this error",
+    text: "It is not in our list of errors about tensors and memory. The results below only share some words with it.",
+  };
   const COMMON_WORDS = new Set(
     ("a an and are as at be been but by can does for from has have i if in is it my not of on or " +
       "that the this to was what when which with you").split(" "),
@@ -38,13 +46,15 @@ window.searchMatch = (() => {
     const sentences = message.split(/(?<=[^.]\.) /);
     // Versions of PyTorch differ most in the later sentences, and in long remarks in parentheses.
     const opening = fixedPieces(sentences[0].replace(/\((\w+ ){7,}\w+\)/g, "…"));
+    const isShort = !message.includes("…") && (length(opening) < FEWEST_LETTERS || /^\w+$/.test(message));
     return {
       entry,
       letters: letters(message),
       pieces: sentences.flatMap(fixedPieces),
       opening: new RegExp(opening.join(`.{0,${LONGEST_NAME}}?`) || "(?!)"),
-      // "Killed" must keep its capital, or any sentence with that verb would match.
-      onlyWord: /^\w+$/.test(message) ? message : null,
+      // A short message has too few letters to be known by. "exit code 137" must keep its number, and
+      // "Killed" its capital. A name, such as CUBLAS_STATUS_ALLOC_FAILED, is not the reader's own.
+      exactly: isShort ? new RegExp(message.split(/[^\w-]+/).filter(Boolean).join("\\W*") + "(?![a-z\\d])") : null,
     };
   }
 
@@ -55,8 +65,12 @@ window.searchMatch = (() => {
   function matchesIn(text) {
     const pasted = letters(text);
     const matches = [];
-    for (const { entry, pieces, opening, onlyWord } of messages()) {
-      if (onlyWord && !text.includes(onlyWord)) continue;
+    for (const { entry, pieces, opening, exactly } of messages()) {
+      if (exactly) {
+        const at = text.search(exactly);
+        if (at >= 0) matches.push({ entry, start: letters(text.slice(0, at)).length, shared: 0 });
+        continue;
+      }
       const start = pasted.search(opening);
       const shared = length(pieces.filter((piece) => pasted.includes(piece)));
       if (start >= 0) matches.push({ entry, start, shared });
@@ -80,7 +94,7 @@ window.searchMatch = (() => {
       if (parts[index - 1] === "Warning") warnings.push(...found.splice(0, 1));
       errors.push(...found);
     }
-    return [...errors, ...warnings];
+    return { errors, warnings };
   }
 
   // One or two words are a topic, not a quotation, unless they are the whole message.
@@ -100,16 +114,35 @@ window.searchMatch = (() => {
     return named(typed) ?? named(typed.replace(/s$/, "")) ?? named(typed.replace(/es$/, ""));
   }
 
-  /** The entries that must come first, in order, and the title of the page that has them. */
+  // The address carries only the message and not the whole log, which may be very long.
+  function explainer(text) {
+    const { messages } = OomMessage.read(text);
+    if (!messages.some((numbers) => numbers.requested !== undefined)) return undefined;
+    const first = Math.max(text.search(/OutOfMemoryError|out of memory|Tried to allocate|Allocation on/), 0);
+    const from = Math.max(text.lastIndexOf("\n", first) + 1, first - LONGEST_PREFIX);
+    const message = new URLSearchParams({ message: text.slice(from, first + LONGEST_PASTE) });
+    return {
+      phrase: "out of memory",
+      location: `reference/oom_message.html#${message}`,
+      title: "Explain this out-of-memory message",
+      text: "This page shows what each of your numbers means, and the likely cause.",
+      page: "Explain my out-of-memory message",
+    };
+  }
+
+  /** The entries that must come first, in order. Each names the page that has it. */
   function entriesFor(query) {
     const defined = term(query);
-    if (defined) return { page: "Glossary", entries: [defined] };
+    if (defined) return [{ ...defined, page: "Glossary" }];
     const text = query.replace(COLOUR_CODES, "");
-    const whole = wholeMessages(text);
-    const entries = (whole.length ? whole : partsOfMessages(text))
-      .filter((it, index, all) => all.findIndex(({ location }) => location === it.location) === index)
-      .slice(0, MOST_ENTRIES);
-    return { page: "Find a bug by its symptom", entries };
+    const { errors, warnings } = wholeMessages(text);
+    const explained = explainer(text);
+    const found = errors.length || warnings.length ? errors : partsOfMessages(text);
+    const isUncovered = !found.length && !explained && IS_AN_ERROR.test(text);
+    return [explained, isUncovered && UNCOVERED, ...found, ...warnings]
+      .filter((entry, index, all) => entry && all.findIndex((other) => other?.location === entry.location) === index)
+      .slice(0, MOST_ENTRIES)
+      .map((entry) => ({ page: "Find a bug by its symptom", ...entry }));
   }
 
   /** The words that are worth a search. Of a traceback, they are the words of its last message. */

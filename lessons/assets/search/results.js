@@ -14,10 +14,15 @@
   const { entriesFor, keywords, letters } = searchMatch;
   const root = new URL("../../", document.currentScript.src);
 
+  // The box drops the line ends of a paste. They show where a log's prefixes are, so they are kept here.
+  let pasted = "";
+  const withLines = (query) => (query.replace(/\s/g, "") === pasted.replace(/\s/g, "") ? pasted : query);
+  addEventListener("paste", ({ clipboardData }) => (pasted = clipboardData.getData("text")), { capture: true });
+
   const asHtml = (text) => Object.assign(document.createElement("p"), { textContent: text }).innerHTML;
 
   // The theme takes the last link as the heading. It leads to the entry too, not to the page's top.
-  function asResult({ location, title, text }, page, score) {
+  function asResult({ location, title, text, page }, score) {
     const link = { location, score, terms: {} };
     return [
       { ...link, title: asHtml(title), text: `<p>${asHtml(text)}</p>` },
@@ -83,12 +88,12 @@
 
     #runNext() {
       const query = this.#waiting;
-      const found = entriesFor(query);
+      const entries = entriesFor(withLines(query));
       // A documented message gives better words than a log with paths in it.
-      const words = keywords(found.entries[0]?.phrase ?? query)
+      const words = keywords(entries[0]?.phrase ?? query)
         .filter((word) => word.length <= LONGEST_WORD)
         .slice(0, MOST_WORDS);
-      [this.#running, this.#waiting] = [{ query, words, ...found }, null];
+      [this.#running, this.#waiting] = [{ query, words, entries }, null];
       this.#worker.postMessage({ type: QUERY, data: words.join(" ") });
     }
 
@@ -102,11 +107,11 @@
     }
 
     #arrange(results) {
-      const { query, words, page, entries } = this.#running;
+      const { query, words, entries } = this.#running;
       const others = withoutEntries(results, entries);
       limitHighlights(others, words);
       preferPhrase(others, query, this.#sections);
-      return [...entries.map((entry, index) => asResult(entry, page, TOP_SCORE - index)), ...others];
+      return [...entries.map((entry, index) => asResult(entry, TOP_SCORE - index)), ...others];
     }
   }
 
@@ -127,7 +132,7 @@
   // Enter may come right after the paste, before the theme has drawn the results.
   function openTheEntry(event) {
     if (event.key !== "Enter" || event.isComposing || !isSearchBox(event.target)) return;
-    const [entry] = entriesFor(event.target.value).entries;
+    const [entry] = entriesFor(withLines(event.target.value));
     if (!entry) return;
     event.preventDefault();
     event.stopPropagation();

@@ -60,8 +60,12 @@ def stridewise(context: click.Context) -> int:
 
 
 @stridewise.command()
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="The port to try first.")
-def start(port: int) -> int:
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="The port to try first. The default is the port of your first start, usually 8000.",
+)
+def start(port: int | None) -> int:
     """Serve the site, and grade on every save."""
     from stridewise.cli.serving import serve_and_watch
 

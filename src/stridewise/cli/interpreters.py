@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from stridewise._text.words import plain
 from stridewise.course.catalogue import Course, Lesson, load_course
 from stridewise.course.commands import command, shown_path
 from stridewise.course.errors import CourseError
@@ -17,8 +18,19 @@ from stridewise.course.workspace import Workspace
 
 def python(arguments: list[str]) -> int:
     """IPython, because Python's own prompt cannot take a pasted block that has an empty line."""
+    if arguments and arguments[0].endswith(".py"):
+        arguments = [str(_script(arguments[0])), *arguments[1:]]
     prompt = ["-m", "IPython", "--no-banner"] if sys.stdin.isatty() else []
     return _hand_over([sys.executable, *(arguments or prompt)])
+
+
+def _script(name: str) -> Path:
+    if (path := Path(name).expanduser()).exists():  # the shells of Windows do not expand ~
+        return path
+    raise CourseError(
+        f"There is no file {plain(str(path.absolute()))}. Give the path at which your browser "
+        f"saved the script. That is usually: {command('python')} ~/Downloads/{plain(path.name)}"
+    )
 
 
 def notebook(name: str | None, options: list[str]) -> int:

@@ -85,6 +85,8 @@ class Display(ABC):
         else:
             lesson = built.as_uri() if built.exists() else shown_path(exercise.lesson.path)
         places = {"File:    ": shown_path(self._workspace.path(exercise)), "Lesson:  ": lesson}
+        if self._site:
+            places["Home:    "] = self._site
         width = terminal_width()
         return "\n".join(wrapping.labelled(label, plain(it), width) for label, it in places.items())
 

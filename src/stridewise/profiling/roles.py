@@ -14,10 +14,10 @@ from stridewise.profiling.watching import tensors_in
 from stridewise.trace.usage import Kind
 
 
-def is_gathered(old: Entry) -> bool:
+def is_gathered(old: Entry, nbytes: int) -> bool:
     """FSDP frees gathered weights by resizing their storage to nothing, and later grows it."""
     # No name holds the generator: it refers to this frame, and a cycle would keep tensors alive.
-    return not old.storage_bytes and any(
+    return 0 in (old.storage_bytes, nbytes) and any(
         str(frame.f_globals.get("__name__")).startswith("torch.distributed.fsdp")
         for frame in running_frames()
     )

@@ -210,7 +210,8 @@ class Tracker:
             item.is_kv_cache, item.checkpointing = is_kv_cache, self._checkpointing.call
             if now.phase is Phase.BACKWARD and (node := running_node()) is not None:
                 item.node = node_name(node)
-            if (old := inventory.entries.get(id(storage))) and is_gathered(old):
+            if (old := inventory.entries.get(id(storage))) and is_gathered(old, nbytes):
+                inventory.usages[device].label(old.item, Kind.PARAMETERS)  # it was new at first
                 item.kind, item.if_kept, item.module = Kind.PARAMETERS, None, old.item.module
             inventory.usages[device].add(item, now.phase, self._steps.done)
             inventory.enter(storage, item, device)

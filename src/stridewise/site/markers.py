@@ -30,7 +30,9 @@ def _contents(course: Course) -> str:
     for lesson in course.lessons:
         link = f"[{lesson.number}. {lesson.title}]({lesson.id}.md)"
         heading, part = lesson.part if lesson.part != part else "", lesson.part
-        rows.append(f"| {heading} | {link} | {lesson.minutes} | {len(lesson.exercise_ids)} |")
+        ids = lesson.exercise_ids
+        count = f'<span data-exercises="{" ".join(ids)}">{len(ids)}</span>'  # for progress.js
+        rows.append(f"| {heading} | {link} | {lesson.minutes} | {count} |")
     return "\n".join(rows)
 
 
@@ -80,8 +82,9 @@ def byline(lesson: Lesson, course: Course) -> str:
 {" · ".join(parts)}
 {{ .sw-byline }}
 
-This page is one program, so a block of code may use names from earlier blocks. To
+This page is one program, so an example may use names from earlier examples. To
 [run it yourself](index.md#running-the-code-of-a-lesson), download
 [the script]({script}){{ download="{script}" }} or
-[the notebook]({notebook}){{ download="{notebook}" }}, or copy one block with the button below it.
+[the notebook]({notebook}){{ download="{notebook}" }}, or click the icon in the corner of an
+example. The icon copies the example together with the earlier code that it needs.
 {{ .sw-byline }}"""

@@ -8,8 +8,10 @@ import ast
 import builtins
 import re
 import symtable
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from stridewise.site.results import Result
 from stridewise.site.script import catching, printing
@@ -21,6 +23,7 @@ _SETTINGS: Variable = ("", -1)
 _SETS_SOMETHING_GLOBAL = re.compile(
     r"(del )?(os\.environ|[\w.]*\.(\w*seed|set_\w+|\w*filter\w*)\()"
 )
+_MAY_PRINT = re.compile(r"\b(print|show|timeline|display|draw\w*)\b")
 _FILE_NAME = re.compile(r"[\w-]+\.[a-z]{2,11}")
 _CHANGES = re.compile(r".*[^_]_|next|backward|step|pop\w*|append|send|remove|rand\w*|grad|numpy")
 
@@ -32,6 +35,7 @@ class _Statement:
     binds: set[str]
     is_definition: bool
     only_looks: bool
+    streams: frozenset[str] = frozenset()  # on which it may print: "stdout", "stderr"
     used: set[Variable] = field(default_factory=set)
 
 
@@ -43,16 +47,38 @@ def standalone_blocks(results: list[Result]) -> list[str]:
         earlier = program.needed_by(_read(source))
         blocks.append(_joined(earlier, printing(result)))
         for statement in [_read(catching(result))] if result.error else _statements(source):
+            statement.streams = _streams(statement, result)
             program.add(statement)
     return blocks
 
 
-def _joined(earlier: list[str], block: str) -> str:
+def _streams(statement: _Statement, result: Result) -> frozenset[str]:
+    """Any call may be the one that printed, because a hook prints in the middle of other code."""
+    has_a_call = any(isinstance(node, ast.Call) for node in ast.walk(ast.parse(statement.source)))
+    if statement.is_definition or not (has_a_call or result.error):
+        return frozenset()
+    return frozenset(output.get("name", "stdout") for output in result.outputs)
+
+
+def _joined(earlier: list[_Statement], block: str) -> str:
+    """The earlier code must print nothing, or the reader would not get the page's output."""
     if not earlier:
         return f"{block}\n"
-    spaced = (f"\n{it}\n" if "\n" in it else it for it in earlier)
+    can_print = any(_MAY_PRINT.search(statement.source) for statement in earlier)
+    ignored = set() if can_print else {"stdout"}
+    parts = []
+    for streams, group in groupby(earlier, lambda statement: sorted(statement.streams - ignored)):
+        sources = [statement.source for statement in group]
+        if streams:
+            silence = ", ".join(f"contextlib.redirect_{name}(io.StringIO())" for name in streams)
+            body = textwrap.indent("\n".join(sources), "    ")
+            sources = [f"with {silence}:  # the page has shown this output\n{body}"]
+        parts += sources
+    if any(statement.streams - ignored for statement in earlier):
+        parts.insert(0, "import contextlib, io")
+    spaced = (f"\n{part}\n" if "\n" in part else part for part in parts)
     before = re.sub(r"\n{3,}", "\n\n", "\n".join(spaced)).strip()
-    return f"# From earlier on the page:\n{before}\n\n# This block:\n{block}\n"
+    return f"# From earlier on the page:\n{before}\n\n# This example:\n{block}\n"
 
 
 def _statements(source: str) -> Iterator[_Statement]:
@@ -79,8 +105,19 @@ def _read(source: str) -> _Statement:
     reads.update(filter(_FILE_NAME.fullmatch, strings))
     if "eval" in reads:
         reads.update(re.findall(r"\w+", " ".join(strings)))
-    is_definition = all(isinstance(it, _DEFINITIONS) for it in tree.body)
+    is_definition = all(isinstance(node, _DEFINITIONS) or _is_constant(node) for node in tree.body)
     return _Statement(source, reads, binds, is_definition, all(map(_only_looks, tree.body)))
+
+
+def _is_constant(node: ast.stmt) -> bool:
+    """Such as `GIB = 2**30`. Nothing can change it, so it joins no group."""
+    plain = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.operator, ast.unaryop, ast.Load)
+    return (
+        isinstance(node, ast.Assign)
+        and all(_names([target], ast.Load) == set() for target in node.targets)
+        and all(isinstance(part, plain) for part in ast.walk(node.value))
+        and not _FILE_NAME.search(ast.unparse(node.value))
+    )
 
 
 def _globals_read(node: ast.stmt) -> set[str]:
@@ -179,7 +216,7 @@ class _Program:
                     pending += maker.reads
         return found
 
-    def needed_by(self, block: _Statement) -> list[str]:
+    def needed_by(self, block: _Statement) -> list[_Statement]:
         chosen: set[int] = set()
         pending = [*self._resolve(block.reads), _SETTINGS]
         while pending:
@@ -187,4 +224,16 @@ class _Program:
             positions = self._group.get(variable, {variable[1]} - {-1}) - chosen
             chosen |= positions
             pending += [it for at in positions for it in self._statements[at].used]
-        return [self._statements[it].source for it in sorted(chosen)]
+        return _without_idle_settings([self._statements[at] for at in sorted(chosen)])
+
+
+def _without_idle_settings(statements: list[_Statement]) -> list[_Statement]:
+    """A variable of the environment that is deleted right after it was set has no effect."""
+    kept: list[_Statement] = []
+    for statement in statements:
+        deleted = statement.source.removeprefix("del ")
+        if deleted.startswith("os.environ") and kept and kept[-1].source.startswith(f"{deleted} ="):
+            kept.pop()
+        else:
+            kept.append(statement)
+    return kept

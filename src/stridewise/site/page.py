@@ -26,19 +26,14 @@ def problem_box(problem: str) -> str:
     )
 
 
-def _copy_button(program: str) -> str:
-    """The theme copies the attribute. Its own button copies the block alone."""
+def _example(source: str, program: str) -> str:
+    """The theme's icon copies `data-copy` in place of the text that is shown."""
     text = escape(program).replace("\n", "&#10;")
-    return (
-        f'<div class="sw-copy-all" data-search-exclude><button type="button" '
-        f'data-clipboard-text="{text}">Copy with the code that it needs</button></div>'
-    )
+    return f'<div data-copy="{text}" markdown="1">\n\n```python\n{source}\n```\n\n</div>'
 
 
 def _code(result: Result, number: int, program: str) -> str:
-    parts = [] if result.code.hidden else [f"```python\n{result.code.source}\n```"]
-    if parts and program.strip() != result.code.source.strip():
-        parts.append(_copy_button(program))
+    parts = [] if result.code.hidden else [_example(result.code.source, program)]
     outputs = "\n\n".join(map(_output, result.outputs))
     if result.problem:
         parts += [outputs, problem_box(result.problem)]

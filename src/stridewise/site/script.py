@@ -7,7 +7,9 @@ import textwrap
 from stridewise.site.results import Result
 
 _HEADING = re.compile(r"^#{1,2} (.+)$", re.MULTILINE)
-_HOW_TO_RUN = "This is the code of one lesson of Stridewise. Run it with the course's Python:"
+_HOW_TO_RUN = """\
+This is the code of one lesson of Stridewise. Run it with the course's Python, in the course's
+folder. Change the path if your browser saved this file in another place."""
 # Each script and each notebook starts with this.
 HIDE_THE_GPU = """\
 # No lesson needs a real GPU, but any optimizer would take some of its memory.
@@ -46,7 +48,8 @@ def render_script(name: str, cells: list[str | Result]) -> str:
     from nbconvert import PythonExporter  # slow to import, and most builds have it cached
     from nbformat import v4
 
-    made = [v4.new_markdown_cell(f"{_HOW_TO_RUN}\n\n    python course.py python {name}.py")]
+    run = f"python course.py python ~/Downloads/{name}.py"
+    made = [v4.new_markdown_cell(f"{_HOW_TO_RUN}\n\n    {run}")]
     made.append(v4.new_code_cell(f"import os\n\n{HIDE_THE_GPU}"))
     for cell in cells:
         if isinstance(cell, Result):

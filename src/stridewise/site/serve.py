@@ -17,10 +17,12 @@ from urllib.parse import unquote, urlsplit
 import psutil
 
 from stridewise.course.catalogue import Course
+from stridewise.course.errors import CourseError
 from stridewise.course.workspace import Workspace
 from stridewise.site.wheel import build_wheel, wheel_name
 
 EVERYTHING = "*"
+_MOST_PORTS = 100
 _PATIENCE = 20  # seconds, after which the browser gets a page that asks again
 _PROGRESS_MARK = b'<meta name="sw-progress" content="/progress.json"></head>'
 _PLAIN_PAGE = (
@@ -173,8 +175,11 @@ class _Server(ThreadingHTTPServer):
 
 
 def open_server(site: GrowingSite, port: int) -> ThreadingHTTPServer:
-    handler = partial(_Handler, site=site)
-    try:
-        return _Server(("127.0.0.1", port), handler)
-    except OSError:
-        return _Server(("127.0.0.1", 0), handler)
+    """On the first free port from `port`, so that the next start takes the same one."""
+    ports = range(port, min(port + _MOST_PORTS, 2**16))
+    for candidate in ports:
+        with suppress(OSError):
+            return _Server(("127.0.0.1", candidate), partial(_Handler, site=site))
+    raise CourseError(
+        f"The ports from {ports[0]} to {ports[-1]} are all taken. Choose another with --port."
+    )
