@@ -19,9 +19,9 @@ from stridewise.checks import (
 )
 
 HINTS = [
-    'Read "Activation checkpointing" in the lesson. Which mode of checkpoint can lose '
-    "gradients? What does the second run do to the buffers?",
-    "Pass use_reentrant=False. Give checkpoint your own inner function, which calls the block. "
+    'Read "Activation checkpointing" in the lesson. Which mode of `checkpoint` can lose '
+    "gradients? What does the second run do to the module buffers?",
+    "Pass use_reentrant=False. Give `checkpoint` your own inner function, which calls `block`. "
     "That function can use a nonlocal variable to remember whether it has run before.",
     "In the first run, call block(x). In a later run, do what you did in spare_buffers: make a "
     "dict of clones from block.named_buffers(), and call torch.func.functional_call(block, "

@@ -15,11 +15,11 @@ from stridewise.checks import (
 )
 
 HINTS = [
-    'Read "Activation checkpointing" in the lesson. Which mode of checkpoint still works when x '
-    "needs no gradient?",
-    "Import checkpoint from torch.utils.checkpoint. Call it once for each block, and use the "
+    'Read "Activation checkpointing" in the lesson. Which mode of `checkpoint` still works when '
+    "x needs no gradient?",
+    "Import checkpoint from torch.utils.checkpoint. Call it once for each layer, and use the "
     "result of each call as the input of the next call.",
-    "In a loop over the blocks, replace x with checkpoint(block, x, use_reentrant=False).",
+    "In a loop over `blocks`, replace x with checkpoint(block, x, use_reentrant=False).",
 ]
 
 

@@ -14,11 +14,11 @@ from stridewise.checks import (
 )
 
 HINTS = [
-    'Read "Protecting the buffers" in the lesson. How can a block use other tensors as its buffers '
-    "for one call?",
-    "block.named_buffers() gives the name and the tensor of every buffer. Each spare buffer needs "
-    "the same values as the real buffer, but its own memory.",
-    "Make a dict that maps each name to buffer.clone(). Pass the block, that dict and (x,) to "
+    'Read "Protecting the module buffers" in the lesson. How can a module use other tensors as '
+    "its module buffers for one call?",
+    "block.named_buffers() gives the name and the tensor of every module buffer. Each spare needs "
+    "the same values as the real tensor, but its own memory.",
+    "Make a dict that maps each name to buffer.clone(). Pass `block`, that dict and (x,) to "
     "torch.func.functional_call.",
 ]
 

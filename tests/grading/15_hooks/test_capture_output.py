@@ -16,8 +16,7 @@ from stridewise.checks import (
 )
 
 HINTS = [
-    'Read "Fixing the first example" in the lesson. What happens to the hook there if the model '
-    "raises an error?",
+    'Read "Removing a hook" in the lesson. What happens to your hook if the model raises an error?',
     "Use a forward hook. The tensor that you keep needs its own memory and no graph, and you "
     "must make that tensor inside the hook.",
     "In the hook, keep output.detach().clone(). register_forward_hook returns a handle. Use the "

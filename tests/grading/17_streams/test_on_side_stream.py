@@ -31,7 +31,8 @@ HINTS = [
     "Each wait makes only one stream wait, so you need two waits. Before fn, `stream` waits for "
     "the caller's stream. After fn, the caller's stream waits for `stream`.",
     "First get caller = torch.cuda.current_stream(). Call stream.wait_stream(caller). Run fn "
-    "inside `with torch.cuda.stream(stream):`. After the block, make caller wait for `stream`.",
+    "inside `with torch.cuda.stream(stream):`. After the `with` block, make caller wait for "
+    "`stream`.",
 ]
 
 
