@@ -27,21 +27,26 @@
     } catch {}
   }
 
-  // Up to the next heading. A later prediction is included, and it holds back what follows it.
-  function dependingOn(prediction) {
+  function following(prediction, end) {
     const found = [];
-    for (let it = prediction.nextElementSibling; it && !it.matches("h2, h3, .sw-forget"); it = it.nextElementSibling) {
-      found.push(it);
-      if (it.matches(".sw-predict")) break;
+    for (let part = prediction.nextElementSibling; part && !part.matches(end); part = part.nextElementSibling) {
+      found.push(part);
     }
     return found;
   }
 
+  // A whole lesson explains its opening question. But a reader who follows a link to a section wants
+  // that section, so then the question holds back only its own section, as the other questions do.
+  const opensTheLesson = (prediction) => prediction.matches(":has(~ #exercises):not(h2 ~ *)") && !location.hash;
+
+  function dependingOn(prediction) {
+    if (!opensTheLesson(prediction)) return following(prediction, "h2, h3, .sw-forget");
+    return following(prediction, "#exercises").filter((part) => !part.matches("h2, h3"));
+  }
+
   function showWhatIsDue() {
-    for (const prediction of predictions) {
-      const waits = !prediction.dataset.answer || prediction.matches(".sw-waiting");
-      for (const it of dependingOn(prediction)) it.classList.toggle("sw-waiting", waits);
-    }
+    const waiting = new Set(predictions.filter((prediction) => !prediction.dataset.answer).flatMap(dependingOn));
+    for (const part of predictions[0].parentElement.children) part.classList.toggle("sw-waiting", waiting.has(part));
     dispatchEvent(new Event("resize")); // what scrolls can be measured only when it shows
     showScore();
   }
@@ -71,7 +76,7 @@
     const skip = button("sw-skip", "Skip");
     const status = element("p", "sw-status");
     const hasMore = dependingOn(prediction).length > 0;
-    const more = element("p", "sw-more", hasMore ? "The section goes on when you answer or skip." : "");
+    const more = element("p", "sw-more", hasMore ? "The text goes on when you answer or skip." : "");
     status.setAttribute("role", "status");
     status.tabIndex = -1;
     reveal.classList.add("sw-waiting");
@@ -126,4 +131,8 @@
   predictions.forEach(prepare);
   predictions[0].parentElement.append(forget);
   showWhatIsDue();
+  addEventListener("hashchange", () => {
+    showWhatIsDue();
+    document.querySelector(":target")?.scrollIntoView();
+  });
 })();

@@ -6,6 +6,7 @@ SOURCES = load_course().root / "lessons"
 PAGES = sorted(
     it.relative_to(SOURCES).with_suffix(".html").as_posix() for it in SOURCES.rglob("*.md")
 )
+START = "a:text('Start with lesson 1')"
 PHONE = {"width": 375, "height": 700}
 
 # Contrast is slow to measure, and tokens of one class have one colour, so one of each is kept.
@@ -77,6 +78,7 @@ def test_light_on_a_laptop_and_then_dark_on_a_phone(visit, name, serious_finding
     assert page.evaluate(UNREADABLE, [".sw-wide", 0]) == []
     assert page.evaluate(CLIPPED_OR_COLLIDING) == []
     assert serious_findings(page) == []
+    assert "`" not in "".join(page.locator(".sw-figure svg text").all_text_contents())
 
     page.add_style_tag(content="* { transition: none !important }")  # or axe sees half a change
     page.get_by_title("Switch to the dark theme").click()
@@ -98,6 +100,11 @@ def test_light_on_a_laptop_and_then_dark_on_a_phone(visit, name, serious_finding
 
 def test_the_first_screen_has_an_example_a_figure_and_the_command(visit):
     page = visit("index.html")
-    for part in (".sw-output", ".sw-figure", "pre:has-text('python course.py')"):
+    for part in (".sw-output", ".sw-figure", "pre:has-text('python course.py')", START):
         box = page.locator(part).first.bounding_box()
         assert box["y"] + box["height"] <= page.viewport_size["height"]
+
+
+def test_the_cause_of_a_symptom_has_room_for_a_sentence(visit):
+    causes = visit("reference/by_symptom.html").locator(".sw-symptom td:nth-child(2)")
+    assert min(causes.evaluate_all("cells => cells.map(cell => cell.offsetWidth)")) > 250

@@ -26,6 +26,30 @@ def test_the_keyboard_is_enough(visit):
     assert page.evaluate("document.activeElement.textContent") == "You were right."
 
 
+def test_with_the_keyboard_the_feedback_comes_onto_the_screen(visit):
+    page = visit(LESSON)
+    page.set_viewport_size({"width": 1280, "height": 500})
+    prediction = page.locator(".sw-predict").first
+    prediction.get_by_role("radio").first.check()
+    prediction.get_by_role("radio").first.evaluate("radio => radio.scrollIntoView(false)")
+    page.keyboard.press("Enter")
+    for part in (prediction.get_by_role("status"), prediction.locator(".sw-why").first):
+        box = part.bounding_box()
+        assert 48 <= box["y"] <= 500 - box["height"]
+
+
+def test_a_lesson_waits_for_its_opening_question_unless_a_section_is_asked_for(visit):
+    page = visit("15_hooks.html")
+    examples = page.locator("h2 ~ [data-copy]:visible")
+    assert examples.count() == 0 and page.locator("[data-exercise]").first.is_visible()
+    page.locator(".md-sidebar--secondary").get_by_role("link", name="A real bug").click()
+    examples.first.wait_for()
+    assert 0 <= page.locator(":target").bounding_box()["y"] < 200
+    page = visit("17_streams.html")
+    page.get_by_role("button", name="Skip").first.click()
+    assert examples.count() > 3
+
+
 def figure_after_the_question(page):
     """In lesson 2, it shows the very strides that the question asks for."""
     prediction = page.locator("#a-view-is-another-layout ~ .sw-predict").first
@@ -35,7 +59,7 @@ def figure_after_the_question(page):
 
 
 def test_what_tells_the_answer_waits_for_an_answer_or_a_skip(visit):
-    page = visit("02_strides.html")
+    page = visit("02_strides.html#a-view-is-another-layout")
     prediction, figure = figure_after_the_question(page)
     assert not figure.is_visible() and "strides (4, 2)" in figure.text_content()
     assert page.locator("article :is(h2, h3):not(:visible)").count() == 0

@@ -36,7 +36,7 @@ def test_the_page_that_is_asked_for_comes_first_and_shows_what_is_solved(started
     workspace, start, address = started
     page = browser.new_page()
     page.set_default_timeout(120_000)
-    open_when_ready(page, f"{address}17_streams.html")
+    open_when_ready(page, f"{address}17_streams.html#exercises")
     assert page.locator(".sw-figure").count() > 2
     assert not (workspace.private / "cache" / "lessons-16_async_copies.json").exists()
     save(workspace, "add_when_ready")

@@ -8,7 +8,7 @@ from textwrap import indent
 from typing import Any
 
 from stridewise._text import wrapping
-from stridewise._text.words import plain, table
+from stridewise._text.words import plain, table, with_code
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def as_html(parts: Iterable[Part]) -> str:
     pieces = []
     for part in parts:
         if isinstance(part, Paragraph):
-            pieces.append(f"<p>{as_markup(part.text)}</p>")
+            pieces.append(f"<p>{as_prose(part.text)}</p>")
         elif isinstance(part, Drawing) and part.svg:
             source = f"data:image/svg+xml,{quote(part.svg, errors='replace')}"
             alt = as_markup(part.text)
@@ -120,6 +120,10 @@ def as_html(parts: Iterable[Part]) -> str:
 
 def as_markup(words: str) -> str:
     return words if isinstance(words, Markup) else escape(plain(words))
+
+
+def as_prose(sentence: str) -> Markup:
+    return Markup(with_code(as_markup(sentence), "<code>{}</code>"))
 
 
 def _html_row(tag: str, cells: Sequence[str]) -> str:

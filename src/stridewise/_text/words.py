@@ -6,6 +6,11 @@ from collections.abc import Sequence
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+def with_code(words: str, form: str) -> str:
+    """Code in a sentence stands in backticks. `form` has {} where that code goes."""
+    return re.sub(r"`([^`\n]+)`", lambda code: form.format(code[1]), words)
+
+
 def plain(words: str) -> str:
     """A user's text must not move the cursor or recolour the terminal that shows it."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], words.replace("\r\n", "\n"))

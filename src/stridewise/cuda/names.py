@@ -43,7 +43,7 @@ class StreamNames:
         return f"{name} #{namesakes.index(lane) + 1}" if len(namesakes) > 1 else name
 
     def as_a_label(self, lane: Lane) -> str:
-        return self.in_a_sentence(lane).removeprefix("the ")
+        return self.in_a_sentence(lane).removeprefix("the ").replace("`", "")
 
     def _name(self, lane: Lane) -> str:
         return self._users.get(lane) or self._descriptions.get(lane) or by_number(lane)

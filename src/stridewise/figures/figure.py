@@ -6,7 +6,7 @@ from dataclasses import InitVar, dataclass
 from html import escape
 
 from stridewise._text.evidence import Drawing
-from stridewise._text.words import plain
+from stridewise._text.words import plain, with_code
 
 # Ink is `currentColor` and fills are translucent, so one drawing suits a light and a dark page.
 BLUE, ORANGE, GREY, RED = "#3b82f6", "#f59e0b", "#808080", "#ef4444"
@@ -51,7 +51,7 @@ def wrapped(words: str, width: float, size: int = SMALL) -> list[str]:
     """Lines that fit the width. A word that is too long, as code can be, breaks at punctuation."""
     most = max(1, int(width / text_width("x", size) + 0.01))
     lines: list[str] = []
-    for word in plain(words).split():
+    for word in with_code(plain(words), "{}").split():
         parts = [word] if len(word) <= most else _BREAKS.split(word)
         pieces = [part[at : at + most] for part in parts for at in range(0, len(part), most)]
         for number, piece in enumerate(pieces):
@@ -86,6 +86,7 @@ class Canvas:
         faint: bool = False,
     ) -> None:
         """`y` is the middle of the line."""
+        words = with_code(words, "{}")  # all of a figure has the font of code
         style = (' font-weight="bold"' if bold else "") + (' opacity="0.75"' if faint else "")
         self._add(
             f'<text x="{x:g}" y="{y + size * 0.35:g}" font-size="{size}" text-anchor="{anchor}"'

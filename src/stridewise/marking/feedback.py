@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from stridewise._text.evidence import Markup, Table, as_html, as_markup
+from stridewise._text.evidence import Markup, Table, as_html, as_markup, as_prose
 from stridewise._text.words import count
 from stridewise.course.errors import CourseError
 from stridewise.course.files import keep_copy, require_writable, write_atomically
@@ -125,7 +125,7 @@ class Feedback:
     def _for_the_student(self, submission: Submission) -> Iterator[str]:
         yield f"<p><b>{self._score(submission)}.</b></p>"
         if submission.problem:
-            yield f"<p><b>Your files.</b> {as_markup(submission.problem)}</p>"
+            yield f"<p><b>Your files.</b> {as_prose(submission.problem)}</p>"
         is_chosen, has_points = self._assignment.is_chosen, self._assignment.has_points
         rows = []
         for mark in (it for it in submission.marks if is_chosen or it.status != "todo"):
@@ -135,7 +135,7 @@ class Feedback:
         yield as_html([Table(rows, ["Exercise", "Result", *["Points"] * has_points])])
         for mark in submission.marks:
             if mark.verdict is not None and mark.status in ("failed", "error"):
-                yield f"<h2>{as_markup(f'{mark.exercise.id}: {mark.verdict.headline}')}</h2>"
+                yield f"<h2>{as_prose(f'{mark.exercise.id}: {mark.verdict.headline}')}</h2>"
                 yield as_html(mark.verdict.explanation)
                 if not mark.exercise.lesson.is_private:
                     yield f"<p>Read again: {as_markup(mark.exercise.lesson.label)}.</p>"
@@ -157,7 +157,7 @@ class Feedback:
                 who[exercise, mistake].append(_link(entry))
         ranked = sorted(who.items(), key=lambda it: (-len(it[1]), order.index(it[0][0]), it[0][1]))
         rows = [
-            [str(len(links)), exercise, mistake, Markup(", ".join(links))]
+            [str(len(links)), exercise, as_prose(mistake), Markup(", ".join(links))]
             for (exercise, mistake), links in ranked[:_MOST_MISTAKES]
         ]
         headings = ["Students", "Exercise", "First diagnosis", "Who"]
@@ -169,7 +169,7 @@ class Feedback:
             rows.append([exercise, *(str(statuses.count(it)) for it in _WORDS)])
         yield as_html([Table(rows, ["Exercise", *map(str.capitalize, _WORDS.values())])])
         yield "<h2>Students</h2>"
-        rows = [[_link(it), it.score, it.problem] for it in entries]
+        rows = [[_link(it), it.score, as_prose(it.problem)] for it in entries]
         yield as_html([Table(rows, ["Student", "Result", "Problem"])])
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from stridewise._text.evidence import Part, Table, as_html, as_markup, evidence
+from stridewise._text.evidence import Part, Table, as_html, as_markup, as_prose, evidence
 from stridewise._text.words import size
 from stridewise.profiling.report import owner_of
 from stridewise.profiling.result import Findings, Row
@@ -54,7 +54,7 @@ def page(headline: str, subject: str, sections: dict[str, str], tone: str = "") 
     )
     return (
         f"{_HEAD}<title>{as_markup(headline)}</title></head><body><main>\n"
-        f'<h1 class="{tone}">{as_markup(headline)}</h1>\n'
+        f'<h1 class="{tone}">{as_prose(headline)}</h1>\n'
         f'<p class="command"><code>{as_markup(subject)}</code></p>\n{body}</main>'
         "<footer>Written by Stridewise.</footer></body></html>\n"
     ).encode(errors="replace")
