@@ -4,7 +4,7 @@ HINTS = [
     'See the section "The three causes". Which memory could the request use, if PyTorch could '
     "join all the pieces that no tensor uses?",
     "The message has no single number for the other processes. They use the part of `total` that "
-    "is not free, and that this process does not use.",
+    'is not free, and that this process does not use. See the section "Another process".',
     "First compare the request with free + unallocated. If the request is larger, add the memory "
     "of the other processes to that sum, and compare again.",
 ]

@@ -22,7 +22,7 @@ from stridewise.checks.peaks import assert_fits_in
 
 HINTS = [
     "build() makes one copy of the weights, and torch.load makes another. Which copy can you "
-    "avoid? See 'One copy on the CPU' in the lesson.",
+    "avoid? See 'One copy on the CPU' in the lesson, and its two subsections.",
     "Call build() on the meta device, and let the model adopt the loaded tensors. Which tensors "
     "of the model are still on the meta device after that?",
     "Load with assign=True. Then, outside the `with` block, loop over model.modules(), and call "

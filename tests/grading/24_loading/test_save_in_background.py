@@ -12,8 +12,8 @@ from stridewise.checks.streams import assert_no_race, busy, simulate_cuda
 SIMULATED = True
 
 HINTS = [
-    "The submitted work may start much later. What must you copy before you call submit, and on "
-    "which device is there room for the copy?",
+    'See the section "Saving in the background". The submitted work may start much later. What '
+    "must you copy before you call submit, and on which device is there room for the copy?",
     "Write a function that calls itself for each item of a dict, a list or a tuple, and builds a "
     "new container. For a tensor, it returns a copy on the CPU, also for a CPU tensor.",
     "Copy a tensor with to('cpu', copy=True). Keep the copies in a dict whose key is the tensor's "
