@@ -19,7 +19,7 @@ HINTS = [
     "Autograd saves tensors during forward. So nothing that you do after backbone(x) can lower "
     'this peak. See "Does eval() save memory?" in the lesson.',
     "Run the backbone inside `with torch.no_grad():`. Run the head, the loss and backward outside "
-    "that block.",
+    "that `with` block.",
 ]
 
 

@@ -7,7 +7,7 @@ HINTS = [
     'Read the section "Compute the loss in chunks". Why do chunks alone not free the memory? Here '
     "the caller runs backward, so you cannot run backward inside your loop.",
     "Flatten the first two dimensions of hidden and of targets, and split both into chunks of "
-    "`size` tokens. Give each chunk its own checkpoint, and compute the logits inside it.",
+    "`size` tokens. Checkpoint each chunk, and compute the logits inside that call.",
     "Write a function of (rows, wanted) that returns "
     '-F.cross_entropy(rows @ weight.T, wanted, reduction="none"). Call it through '
     "checkpoint(..., use_reentrant=False) for each chunk. Join the results with torch.cat, and "

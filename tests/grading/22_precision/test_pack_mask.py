@@ -17,7 +17,8 @@ from stridewise.checks.peaks import assert_fits_in
 
 HINTS = [
     "Suppose that the mask had 8 columns. What would you multiply each row by, before you add up "
-    "the row? Which dtype would that product have?",
+    "the row? Which dtype would that product have? The lesson's section "
+    '"Masks and integers" packs digits in a similar way.',
     "Flatten the mask, and use torch.cat to add False elements until its length is a multiple of "
     "8. Remember that torch.arange and torch.tensor store whole numbers as int64 by default.",
     "View the padded mask as (-1, 8). Multiply it by a uint8 tensor of 1, 2, 4, ..., 128. Then sum "

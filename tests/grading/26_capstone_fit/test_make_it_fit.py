@@ -25,13 +25,13 @@ SIMULATED = True
 
 HINTS = [
     "Take one symptom at a time. What is the largest thing that is alive at the peak, and does the "
-    "program need all of it at that moment? The table in 'Step 2: choose a remedy' leads from each "
-    "kind of memory to its remedies.",
+    "program need all of it at that moment? The table in 'Which remedy to choose', in lesson 21, "
+    "leads from each kind of memory to its remedies.",
     "Symptom 1 is about lesson 24, symptoms 2 and 3 are about lesson 21, and symptom 4 is about "
-    "lesson 10. A training step has two large parts: the activations of the blocks, and the "
+    "lesson 10. A training step has two large parts: the activations of the layers, and the "
     "tensors that have the size of the logits. No single remedy makes both parts small enough.",
     "Symptom 1: load_state_dict can copy from CPU tensors. Symptom 2: use any two of these: "
-    "micro-batches of one sequence, a checkpoint around each block, and a checkpoint around each "
+    "micro-batches of one sequence, checkpointing each transformer layer, and checkpointing each "
     "chunk of a few hundred tokens in the loss. Symptom 3: use no_grad, and compute the loss of "
     "each sequence before you start the next sequence. Symptom 4: how large is the storage of "
     "gradient_row?",
