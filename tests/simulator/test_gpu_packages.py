@@ -410,3 +410,15 @@ def test_fit_allows_for_compiled_code_and_shows_the_note_on_graphs(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.stdout.startswith("Cannot tell: compiled code may need less")
     assert "CUDA graphs" in " ".join(done.stdout.split())
+
+
+def test_fit_allows_for_the_pool_of_cuda_graphs(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "import torch\n"
+        "step = torch.compile(lambda x: x.exp().exp().sum(), mode='reduce-overhead')\n"
+        "torch.compiler.cudagraph_mark_step_begin()\n"
+        "step(torch.zeros(2**29, device='cuda'))\n"
+    )
+    command = [sys.executable, "-m", "stridewise", "fit", "--gpu", "rtx4060", script]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.stdout.startswith("Cannot tell: CUDA graphs keep memory of their own")

@@ -19,4 +19,5 @@ class Guess(Enum):
     OTHER_KERNEL = auto()
     # It may need more.
     RECURRENT = auto()
+    GRAPHS = auto()
     REFUSED = auto()  # an operator did not run, and the program may carry on without it

@@ -85,10 +85,15 @@ def _without_a_table(pieces: list[Piece], roots: dict[int, Root]) -> Iterator[Do
         if not pieces[position].placement.elements.is_empty:
             by_block[root.block].append(position)
     for block, positions in by_block.items():
-        if any(roots[position].source is Source.MAPPING for position in positions):
-            apart = (each for other, each in by_block.items() if not _overlap(block, other))
-            if others := [position for each in apart for position in each]:
-                yield Doubt(positions, others, _NOT_TOLD)
+        sources = {roots[position].source for position in positions}
+        apart = (
+            at for other, each in by_block.items() if not _overlap(block, other) for at in each
+        )
+        if Source.MAPPING not in sources:  # what another library has lent may be a mapping too
+            is_lent = Source.UNKNOWN in sources
+            apart = (at for at in apart if is_lent and roots[at].source is Source.UNKNOWN)
+        if others := list(apart):
+            yield Doubt(positions, others, _NOT_TOLD)
 
 
 def _overlap(a: Footprint | _Region, b: Footprint | _Region) -> bool:

@@ -94,14 +94,14 @@ PRICES = {
         False,
         "The results change a little, because the state has fewer digits. It costs little time. It "
         "needs the package bitsandbytes, which cannot resume from the old optimizer's state.",
-        Section(20, "Bytes for each parameter"),
+        Section(27, "Smaller optimizer state"),
     ),
     Remedy.OFFLOAD: Price(
         False,
         True,
         "The results stay the same. A step can be several times slower, because each saved tensor "
         "goes to the CPU and back. The computer needs RAM for all of them.",
-        Section(20, "Which tensors are saved"),
+        Section(27, "Activations on the CPU"),
     ),
     Remedy.SMALL_WEIGHTS: Price(
         True,
@@ -115,17 +115,17 @@ PRICES = {
         False,
         "It needs more GPUs, and it helps only if the script shards its model or its optimizer. "
         "The batch of all the ranks together becomes larger, and that changes the results.",
-        Section(20, "Bytes for each parameter"),
+        Section(30, "What sharding divides"),
     ),
 }
 
 # Where to read about each kind of memory, if it is the largest.
 SECTIONS: dict[str, Section] = {
-    Kind.PARAMETERS: Section(22, "Choosing the dtype yourself"),
-    Kind.OPTIMIZER_STATE: Section(20, "Bytes for each parameter"),
+    Kind.PARAMETERS: Section(27, "Weights in 8 and 4 bits"),
+    Kind.OPTIMIZER_STATE: Section(27, "Smaller optimizer state"),
     Kind.GRADIENTS: Section(21, "Gradients and the optimizer"),
     Kind.ACTIVATIONS: Section(21, "Keep fewer activations"),
     Kind.TEMPORARIES: Section(21, "Which remedy to choose"),
     Kind.OTHER: Section(20, "Which line allocated the memory?"),
-    KV_CACHE: Section(20, "What to change"),
+    KV_CACHE: Section(28, "The KV cache"),
 }

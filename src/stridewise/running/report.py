@@ -41,6 +41,7 @@ class Cause(Enum):
     COMPILED = auto()
     OTHER_KERNEL = auto()
     RECURRENT = auto()
+    GRAPHS = auto()
     INSIDE_A_KERNEL = auto()
     NCCL = auto()
     SHARED_GPU = auto()  # the other ranks use ours

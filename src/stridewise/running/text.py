@@ -105,6 +105,11 @@ _CAUSES = {
         "A GPU runs this recurrent layer in cuDNN, which may need less memory than the simulator "
         "did, or up to {more} more:",
     ),
+    Cause.GRAPHS: (
+        "CUDA graphs keep memory of their own",
+        "This call makes CUDA graphs on a GPU. They keep their activations and temporaries in a "
+        "pool that no other tensor can use. With one shape of input, that may add up to {more}:",
+    ),
     Cause.INSIDE_A_KERNEL: (
         "a kernel may need more memory while it runs",
         "A kernel here can take memory of its own while it runs. That may raise the peak by up to "

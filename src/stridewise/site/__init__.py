@@ -1,1 +1,1 @@
-"""Runs lessons and renders them. Only `hook.py` and `serve.py` know of mkdocs."""
+"""Runs lessons and renders them. Only `hook.py` and `background.py` know of mkdocs."""

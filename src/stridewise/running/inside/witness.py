@@ -76,6 +76,10 @@ class Witness:
         for guess, (line, peak) in self._guesses.items():
             if guess is Guess.RECURRENT:  # cuDNN also packs the weights, and takes a workspace
                 yield Doubt(Cause.RECURRENT, line, found.peak_bytes, may_be_less=True), peak
+            elif guess is Guess.GRAPHS:
+                kinds = (Kind.ACTIVATIONS, Kind.TEMPORARIES)
+                pool = max(sum(sample.by_kind[kind] for kind in kinds) for sample in found.samples)
+                yield Doubt(Cause.GRAPHS, line, pool), peak
             elif guess is Guess.REFUSED:
                 yield Doubt(Cause.SKIPPED, line), found.peak_bytes
             else:

@@ -20,7 +20,7 @@ _COMPILE = (
 _GRAPHS = (
     "With {}, torch.compile uses CUDA graphs on a GPU, and the simulator does not. Each call of "
     "such a graph overwrites the outputs of the call before it, so clone an output that you keep. "
-    "The graphs also hold a pool of memory of their own, which is not counted."
+    "The graphs also hold a pool of memory of their own, which only `fit` allows for."
 )
 _MODES_WITH_GRAPHS = ("reduce-overhead", "max-autotune")
 
@@ -81,7 +81,7 @@ def _asks_for_graphs(arguments: dict[str, Any]) -> str:
 def _compile(original: Any, *args: Any, **kwargs: Any) -> Any:
     """The result is torch's own wrapper, so a module's keys still start with `_orig_mod`."""
     if not kwargs.get("disable") and (setting := _asks_for_graphs(kwargs)):
-        active.require().note(Assumption(_GRAPHS.format(setting)))
+        active.require().note(Assumption(_GRAPHS.format(setting)), Guess.GRAPHS)
     kept = {name: it for name, it in kwargs.items() if name in ("model", "disable")}
     return original(*args, **kept, backend="eager")
 
@@ -110,6 +110,7 @@ def patches() -> Iterator[Patch]:
     yield around("torch.set_autocast_enabled")(_set_autocast)
     yield around("torch.clear_autocast_cache")(_clear_autocast_cache)
     yield around("torch.compile")(_compile)
+    yield instead("torch.compiler.cudagraph_mark_step_begin", lambda: None)  # no graph is made
     yield around(replaced.CHOOSE_COMPILER)(_skip_compiler)
     yield around(replaced.START_LOADER)(_start_loader)
     yield around(replaced.NEXT_BATCH)(_next_batch)

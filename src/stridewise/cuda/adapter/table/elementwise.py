@@ -50,6 +50,7 @@ temporaries("bernoulli.default", lambda launch: launch.self.float())
 temporaries(
     "normal.Tensor_float normal.float_Tensor", lambda launch: torch.empty_like(launch.tensors[0])
 )
+temporaries("normal.Tensor_Tensor", lambda launch: launch.std.contiguous())  # to check its sign
 temporaries("pow.Tensor_Scalar", lambda launch: launch.self.to(launch.shapes().dtype))
 temporaries("ldexp.Tensor", lambda launch: launch.other.is_floating_point() and launch.other.exp2())
 made_of_steps("isinf mvlgamma")

@@ -109,7 +109,7 @@ def _group_norm(launch: Launch) -> Any:
     """Unlike the CPU, a GPU has no kernel for channels_last."""
     _copies = launch.contiguous()
     first, *rest = launch.results()
-    if "grad_out" in launch.given and launch.HxW > 1:
+    if "grad_out" in launch.given and (launch.HxW > 1 or torch.__version__ < "2.14"):
         scratch(2 * launch.N * launch.C * _wide(launch.input).itemsize)  # two sums for each channel
     return _laid_out(first, torch.contiguous_format), *rest
 

@@ -71,3 +71,7 @@ give("histc.default", on_cpu=_histc)
 give("nonzero.default", masks=lambda given: [given["self"]])
 give("masked_select.default", masks=lambda given: [given["mask"]])
 give("_unique2.default _unique.default unique_consecutive.default", is_bounded=True)
+give(  # a sort keeps up to three copies of the elements, and four of their positions
+    "_unique2 _unique unique_dim",
+    may_take=lambda given, _: 3 * given[0].nbytes + 4 * torch.int64.itemsize * given[0].numel(),
+)
