@@ -147,7 +147,8 @@ def test_a_prefix_on_each_line_changes_no_number(visit):
 
 
 def test_the_page_and_lesson_23_have_one_rule(visit):
-    rule = load_course().exercises["oom_cause"].solution.reference["oom_cause"]
+    exec(load_course().exercises["oom_cause"].solution.reference.source, answer := {})
+    rule = answer["oom_cause"]
     names = {"fragmentation": "fragmentation", "another process": "process"}
     total, margin, context, free = 24 * 1024, 0.05 * 24 * 1024, 500, 10
     messages, wanted = [], []

@@ -122,7 +122,10 @@ def test_sharded_state_can_be_saved_in_a_dry_run():
     with sw.simulate_cuda(values=False, ranks=RANKS) as gpu:
         sharded_jobs.join()
         model = sharded_jobs.fsdp2(sharded_jobs.Model(32))
-        torch.distributed.checkpoint.save(model.state_dict(), checkpoint_id=tempfile.mkdtemp())
+        folder = tempfile.mkdtemp()
+        torch.distributed.checkpoint.save(model.state_dict(), checkpoint_id=folder)
+        with pytest.raises(NotImplementedError, match="only this rank has saved"):
+            torch.distributed.checkpoint.load(model.state_dict(), checkpoint_id=folder)
         model = sharded_jobs.fsdp1(sharded_jobs.Model(32), use_orig_params=True)
         optimizer = torch.optim.AdamW(model.parameters())
         model(torch.zeros(2, 8, dtype=torch.long).cuda()).backward()

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from torch.nn.attention.bias import causal_lower_right
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._pytree import tree_map_only
@@ -60,3 +61,24 @@ def test_a_subclass_that_hides_its_operators_is_refused():
             Hiding(torch.ones(2, device="cuda")) * 2
         with pytest.raises(NotImplementedError, match="moving a Box"):
             Box(torch.ones(2)).cuda()
+
+
+@pytest.mark.parametrize("tool", [sw.profile, sw.writes, sw.simulate_cuda])
+def test_a_subclass_of_tensor_can_be_called_under_each_tool_and_afterwards(tool):
+    class Labelled(torch.Tensor):
+        pass
+
+    with tool():
+        made = [Labelled(torch.ones(2)), Labelled([1.0, 1.0]), Labelled(2).fill_(1)]
+    made.append(Labelled(torch.ones(2)))
+    assert [(type(tensor), tensor.tolist()) for tensor in made] == [(Labelled, [1, 1])] * 4
+
+
+@pytest.mark.parametrize("values", [True, False])
+def test_torchs_own_causal_bias_runs(values):
+    with sw.simulate_cuda(values=values):
+        q, k = (torch.ones(1, 2, n, 8, device="cuda", dtype=torch.bfloat16) for n in (4, 16))
+        mask = causal_lower_right(4, 16)
+        v = torch.arange(16.0, device="cuda").bfloat16()[:, None].expand_as(k).contiguous()
+        means = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)[0, 0, :, 0]
+        assert means.is_cuda and (not values or means.tolist() == [6, 6.5, 7, 7.5])

@@ -124,7 +124,7 @@ def test_one_buffer_that_holds_a_file_twice_is_refused(path):
     assert sw.relate(x[:PAGE], x[PAGE:]).overlap == "unknown"
 
 
-@pytest.mark.parametrize("mapped", [name for name in SHARED if name != "dlpack"])
+@pytest.mark.parametrize("mapped", SHARED)
 def test_a_system_that_does_not_say_what_is_mapped(path, monkeypatch, mapped):
     monkeypatch.setattr(mappings, "MAPS", path.with_name("missing"))
     a = SHARED[mapped](path)
@@ -134,8 +134,12 @@ def test_a_system_that_does_not_say_what_is_mapped(path, monkeypatch, mapped):
     assert sw.shares_memory(a, a[1:]) and not sw.shares_memory(a[:1], a[1:])
     torch.save([torch.zeros(2), torch.zeros(2)], saved := path.with_name("saved"))
     plain = [torch.from_numpy(np.zeros(2)), np.zeros(2), *torch.load(saved)]
-    assert not sw.audit(a=a, plain=plain).undecided
-    assert not sw.audit(loaded=[torch.load(saved, mmap=True) for _ in range(2)]).undecided
+    assert not any(sw.shares_memory(a, other) for other in plain)
+    assert mapped == "dlpack" or not sw.audit(a=a, plain=plain).undecided
+    assert not sw.audit(loaded=torch.load(saved, mmap=True)).undecided
+    with torch.serialization.set_default_mmap_options(mmap.MAP_SHARED):
+        first, second = (torch.load(saved, mmap=True)[0] for _ in range(2))
+    assert sw.relate(first, second).overlap == "unknown"
 
 
 def numbers():

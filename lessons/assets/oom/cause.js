@@ -32,7 +32,8 @@ const OomCause = (() => {
     // In a container, this process is listed under another number.
     const candidates = processes.map(({ bytes }) => bytes).filter((bytes) => bytes >= pytorch * 0.99);
     const own = thisProcess ?? (candidates.length ? Math.min(...candidates) : undefined);
-    const cuda = Math.min(own === undefined ? USUAL_CUDA_MEMORY : Math.max(own - pytorch, 0), outside);
+    const guess = outside < 2 * USUAL_CUDA_MEMORY ? outside : USUAL_CUDA_MEMORY;
+    const cuda = Math.min(own === undefined ? guess : Math.max(own - pytorch, 0), outside);
     return { allocated, unused, cuda, others: outside - cuda, free, isGuessed: own === undefined };
   }
 
@@ -40,13 +41,14 @@ const OomCause = (() => {
     // For a small tensor, PyTorch asks the driver for more than the tensor needs.
     const asked = requested <= MIB ? 2 * MIB : requested < 10 * MIB ? 20 * MIB : requested;
     if (allowed < total && free >= asked) return { cause: "limit" };
-    if (free >= asked + 2 * MIB) return { cause: "unclear" };
     const needed = requested + MARGIN * total;
+    if (free >= needed) return { cause: "unclear" };
+    const foreign = cuda < 2 * USUAL_CUDA_MEMORY ? 0 : cuda - USUAL_CUDA_MEMORY; // of another library
     const gaps = Math.min(unused, total - allocated); // gaps in borrowed RAM are no room on the GPU
     const rows = [
       ["fragmentation", gaps, free + gaps],
       ["process", others, free + gaps + others],
-      ["outside", cuda - USUAL_CUDA_MEMORY, free + gaps + others + cuda - USUAL_CUDA_MEMORY],
+      ["outside", foreign, free + gaps + others + foreign],
     ];
     const found = rows.find(([, , room]) => needed <= room)?.[0] ?? "tensors";
     const isInPools = privatePools >= (allocated + unused) / 2 && ["tensors", "fragmentation"].includes(found);

@@ -20,7 +20,7 @@ const OomMessage = (() => {
     privatePools: ["#allocatedinprivatepools"],
   };
   const START = /(?=Triedtoallocate\d|Allocationondevice|outofmemory\.Alloc)/;
-  const FIRST_LINE = /OutOfMemoryError|RuntimeError|(CUDA|HIP|XPU) out|out of memory|Tried to allocate|Allocation on/;
+  const FIRST_LINE = /OutOfMemoryError|RuntimeError|Exception\b|(CUDA|HIP|XPU) out|out of memory|Tried to allocate|Allocation on/;
   // In order: if a log has several of these, the earlier one is the cause of the later one.
   const WITHOUT_NUMBERS = [
     ["huge", /morethan1EB/],

@@ -24,6 +24,7 @@ HAS_OWN_GENERATOR = [
 ]
 # Saving a sharded model asks each rank which pieces it has.
 CHECK_ALL_PIECES = "torch.distributed.checkpoint.default_planner._validate_global_plan"
+LOAD_PIECES = "torch.distributed.checkpoint.state_dict_loader._load_state_dict"
 FSDP_STATE = "torch.distributed.fsdp._optim_utils"
 STATE_KEYS = f"{FSDP_STATE}._map_param_key_to_optim_keys"
 STATE_SHAPES = f"{FSDP_STATE}._allgather_state_info"

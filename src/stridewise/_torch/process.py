@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -77,4 +78,17 @@ def compiler_off(on_use: Callable[[], None] = lambda: None) -> Iterator[None]:
         return choose(callback)
 
     with torch.compiler.set_stance("force_eager"), patch(CHOOSE_COMPILER, notice):
+        yield
+
+
+@contextmanager
+def subclasses_allowed() -> Iterator[None]:
+    """Under a dispatch mode, torch cannot call a subclass of Tensor, such as its own CausalBias."""
+    make: Any = torch.Tensor.__new__
+
+    def new(cls: type[torch.Tensor], *args: Any, **kwargs: Any) -> Any:
+        made = make(torch.Tensor, *args, **kwargs)
+        return made if cls is torch.Tensor else made.as_subclass(cls)
+
+    with patch.object(torch.Tensor, "__new__", staticmethod(new)):
         yield

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from stridewise._torch.process import compiler_off
+from stridewise._torch.process import compiler_off, subclasses_allowed
 from stridewise.profiling.listeners import Operators, following_other_threads
 from stridewise.profiling.outside_operators import following_other_sources
 from stridewise.profiling.report import Profile
@@ -92,5 +92,6 @@ def tracking(tracker: Tracker) -> Iterator[None]:
         stack.enter_context(following_other_threads(tracker))
         if tracker.block_size is None:
             stack.enter_context(compiler_off(tracker.note_compiled_code))
+            stack.enter_context(subclasses_allowed())
             stack.enter_context(Operators(tracker))
         yield

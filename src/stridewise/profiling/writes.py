@@ -10,7 +10,7 @@ from stridewise._text.evidence import Table
 from stridewise._text.frames import SourceLine, own_line
 from stridewise._text.words import count, plain, table
 from stridewise._torch.modes import functions_off
-from stridewise._torch.process import compiler_off
+from stridewise._torch.process import compiler_off, subclasses_allowed
 from stridewise.profiling import threads
 from stridewise.profiling.module_calls import following_modules
 from stridewise.profiling.watching import (
@@ -96,7 +96,7 @@ def writes(**things: object) -> AbstractContextManager[Writes]:
 def _watching(*targets: Targets) -> Iterator[Writes]:
     operators = _Operators(found := Writes(), targets)
     try:
-        with compiler_off(), threads.on_other_threads(operators), operators:
+        with compiler_off(), subclasses_allowed(), threads.on_other_threads(operators), operators:
             yield found
     finally:
         operators.targets = ()  # another thread may keep the mode for a while

@@ -15,7 +15,7 @@ from stridewise.checks import (
 
 HINTS = [
     "Every sample must use the same cells. So what stride must the new first dimension have?",
-    'Read the section "`expand` uses a stride of 0". expand can add a dimension at the front. Its '
+    'Read the section "How `expand` works". expand can add a dimension at the front. Its '
     "arguments are the sizes of the whole new shape.",
     "Call mask.expand with n, followed by the sizes of mask. In Python, `*mask.shape` passes "
     "those sizes as separate arguments.",

@@ -9,7 +9,7 @@ import torch
 
 from stridewise._text.words import parse_size
 from stridewise._torch.modes import default_device_restored
-from stridewise._torch.process import import_compiler
+from stridewise._torch.process import import_compiler, subclasses_allowed
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.device import Device
 from stridewise.cuda.adapter.no_values.files import protecting_files
@@ -172,6 +172,7 @@ def simulating(
         stack.enter_context(as_one_rank(world))
         stack.enter_context(torch.serialization.safe_globals([tensor_with_no_values]))
         stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(subclasses_allowed())
         stack.enter_context(following_modules())
         stack.enter_context(gpu.watching())
         for tracker in list(without_a_simulator):

@@ -20,6 +20,8 @@ from stridewise.profiling.watching import tensors_in
 
 _CTC_ARGUMENTS = ["log_probs", "targets", "input_lengths", "target_lengths", "blank", "reduction"]
 _CTC_ARGUMENTS += ["zero_infinity"]
+_ATTENTION = ["query", "key", "value", "attn_mask", "dropout_p", "is_causal"]
+_LOWER_RIGHT = "The mask of causal_lower_right was made as a tensor, which a GPU may not need."
 _MEAN = 1
 _RECURRENT = "A GPU runs an LSTM, a GRU or an RNN in cuDNN, which needs another amount of memory."
 
@@ -64,10 +66,22 @@ class Variants:
         operands = tensors_in([*args, *kwargs.values()])
         if not self._is_on_device(operands):
             return self._mode.call(func, args, kwargs)
+        if any(type(operand).__name__ == "CausalBias" for operand in operands):
+            return self._causal_bias(func, **dict(zip(_ATTENTION, args, strict=False)), **kwargs)
         if not all(map(self._memory.on_device, operands)):
             raise RuntimeError("Expected query, key, value and the mask on the same device")
         on_the_card = partial(attention, self._memory.chip)
         return self._mode.call(partial(self._autocast.as_for, func, on_the_card), args, kwargs)
+
+    def _causal_bias(self, func: Any, attn_mask: Any, **given: Any) -> Any:
+        """Torch's `CausalBias` only describes a mask, and is on no device."""
+        rows, columns = attn_mask.seq_len_q, attn_mask.seq_len_kv
+        if rows == columns or attn_mask.variant.name == "UPPER_LEFT":
+            return self._attention(func, **given | {"is_causal": True})
+        self._machine.note(_LOWER_RIGHT, Guess.OTHER_KERNEL)
+        with self._mode:
+            mask = given["query"].new_ones(rows, columns, dtype=torch.bool).tril_(columns - rows)
+        return self._attention(func, attn_mask=mask, **given)
 
     def _fused(self, on_gpu: Any, func: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Under vmap or torch.func, torch takes such a function apart on a GPU too."""

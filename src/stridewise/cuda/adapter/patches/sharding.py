@@ -48,7 +48,16 @@ def _check_all_pieces(original: Any, *args: Any) -> Any:
     return [] if isinstance(verdict, list) else True  # a list of the errors, in a newer torch
 
 
-def _in_checkpoints(_: ModuleType) -> Iterator[Patch]:
+def _load_pieces(original: Any, *args: Any, **kwargs: Any) -> Any:
+    if _OWN_PIECES in active.require().machine.notes:
+        what = "loading a distributed checkpoint after saving one, because only this rank has saved"
+        raise refusal(what, "Switch that loading off for this run.")
+    return original(*args, **kwargs)
+
+
+def _in_checkpoints(module: ModuleType) -> Iterator[Patch]:
+    yield module.default_planner.logger, "disabled", True  # it would report the missing pieces
+    yield around(private.LOAD_PIECES)(_load_pieces)
     yield around(private.CHECK_ALL_PIECES)(_check_all_pieces)
 
 
