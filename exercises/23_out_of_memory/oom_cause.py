@@ -1,7 +1,9 @@
 """Name the cause of an out-of-memory error.
 
 The arguments are the numbers of the message, in MiB. `in_use` is the number after "this process
-has". Return "fragmentation" if the request would have fitted without fragmentation. If not, return
+has". The caller has already added the lesson's margin to `request`, so do not add one.
+
+Return "fragmentation" if the request would have fitted without fragmentation. If not, return
 "another process" if the request would have fitted with no fragmentation and no other process.
 Otherwise, return "live tensors".
 

@@ -20,7 +20,6 @@ Also checked:
 - The unused part of a buffer may hold anything, even NaN. Leave the part after the chunk unchanged.
 - Do not copy the cache. For 2 new tokens after thousands of old tokens, with a head size of 128,
   new tensors take at most half the size of the old keys at the peak.
-- Do not use `torch.nn.attention.bias`. Its masks cannot be made while a check measures memory.
 
 You can assume: the chunk has at least one token, and fits in the buffers. The buffers are
 contiguous. The last dimension of q, k and v has stride 1. All tensors are on the CPU, have the same

@@ -2,6 +2,7 @@
 
 import re
 
+from stridewise.course import times
 from stridewise.course.catalogue import load_course
 
 COURSE = load_course()
@@ -36,3 +37,18 @@ def test_the_timetable_has_every_lesson_once_with_its_hours():
         minutes = sum(it.minutes for it in COURSE.lessons if it.number in part)
         assert int(hours) * 2 + bool(half) == round(minutes / 30), (first, minutes)
     assert numbers == [it.number for it in COURSE.lessons]
+
+
+def test_the_minutes_of_the_short_path_come_from_the_formula():
+    row = r"^\| (\d+) \| \[Lesson \d+\]\((\S+)\) \|.*\| (?:`(\w+)` )?\|$"
+    rows = re.findall(row, read("lessons/index.md"), re.MULTILINE)
+    assert len(rows) > 5
+    for stated, page, exercise in rows:
+        minutes = times.minutes_to_read(read(f"lessons/{page}").partition("## A real bug")[0])
+        minutes += times.minutes_to_solve(COURSE.exercises[exercise].solution) if exercise else 0
+        assert int(stated) == times.rounded(minutes), page
+
+
+def test_the_test_yourself_page_counts_its_questions():
+    page = read("lessons/reference/test_yourself.md")
+    assert f"has {page.count('```predict')} questions" in page

@@ -40,6 +40,16 @@ def simulated_job(ranks: int) -> Iterator[Simulation]:
         yield gpu
 
 
+@contextmanager
+def as_the_only_rank() -> Iterator[None]:
+    """Inside a job, for an answer that may give each rank other work, so that they are not alike."""
+    world, dist.group.WORLD = dist.group.WORLD, dist.new_group([0])
+    try:
+        yield
+    finally:
+        dist.group.WORLD = world
+
+
 def _join() -> None:
     torch.cuda.set_device(0)
     dist.init_process_group("nccl")

@@ -13,7 +13,7 @@ from stridewise._text.evidence import Drawing, EvidenceError, Table
 from stridewise._text.frames import SourceLine
 from stridewise._torch.process import import_compiler
 from stridewise.checks import timeline_excerpts
-from stridewise.checks.ranks import on_every_rank, simulated_job
+from stridewise.checks.ranks import as_the_only_rank, on_every_rank, simulated_job
 from stridewise.course.rules import BrokenRuleError, Rule
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.refusals import NotSimulatedError
@@ -26,6 +26,7 @@ from stridewise.figures import timeline_drawing
 __all__ = [
     "THROUGH_A_TEMPORARY",
     "NotSimulatedError",
+    "as_the_only_rank",
     "assert_host_not_blocked",
     "assert_no_race",
     "busy",

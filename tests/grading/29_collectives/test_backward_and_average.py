@@ -1,7 +1,4 @@
-from contextlib import contextmanager
-
 import torch
-import torch.distributed as dist
 from torch import nn
 
 from stridewise.checks import (
@@ -13,6 +10,7 @@ from stridewise.checks import (
     generator,
 )
 from stridewise.checks.streams import (
+    as_the_only_rank,
     assert_host_not_blocked,
     assert_no_race,
     busy,
@@ -208,18 +206,6 @@ def plain_run(backward_and_average):
     model = nn.Linear(2, 1, bias=False).cuda()
     backward_and_average(model, model(torch.tensor([2.0, 3.0]).cuda()).sum())
     return model.weight.grad.tolist(), [[2.0, 3.0]]
-
-
-@contextmanager
-def as_the_only_rank():
-    """Generated inputs run only rank 0. An answer may give each rank another part of the work, so
-    we cannot assume that the other ranks send what rank 0 sends.
-    """
-    world, dist.group.WORLD = dist.group.WORLD, dist.new_group([0])
-    try:
-        yield
-    finally:
-        dist.group.WORLD = world
 
 
 def one_step(backward_and_average, kinds, caller_is_on_default):

@@ -1,4 +1,3 @@
-from contextlib import contextmanager
 from math import prod
 
 import torch
@@ -19,6 +18,7 @@ from stridewise.checks import (
 )
 from stridewise.checks.peaks import assert_fits_in
 from stridewise.checks.streams import (
+    as_the_only_rank,
     assert_no_race,
     busy,
     on_every_rank,
@@ -157,18 +157,6 @@ def test_the_rows_stay_on_the_gpu(gather_rows):
 def plain_run(gather_rows):
     x = torch.tensor([[1, 2], [3, 4]]).cuda().T
     return gather_rows(x).tolist(), [[1, 3], [2, 4]] * dist.get_world_size()
-
-
-@contextmanager
-def as_the_only_rank():
-    """Generated inputs run only rank 0. An answer may give each rank another part of the work, so
-    we cannot assume that the other ranks send what rank 0 sends.
-    """
-    world, dist.group.WORLD = dist.group.WORLD, dist.new_group([0])
-    try:
-        yield
-    finally:
-        dist.group.WORLD = world
 
 
 def alone(gather_rows, x):
