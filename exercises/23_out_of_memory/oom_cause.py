@@ -1,9 +1,7 @@
 """Name the cause of an out-of-memory error.
 
 The arguments are the numbers of the message, in MiB. `in_use` is the number after "this process
-has". The caller has already added the lesson's margin to `request`, so do not add one.
-
-Return "fragmentation" if the request would have fitted without fragmentation. If not, return
+has". Return "fragmentation" if the request would have fitted without fragmentation. If not, return
 "another process" if the request would have fitted with no fragmentation and no other process.
 Otherwise, return "live tensors".
 
@@ -16,7 +14,8 @@ Otherwise, return "live tensors".
 
 Also checked: a request fits if it is exactly as large as the memory that is available.
 
-You can assume: the numbers are integers, and `request` is larger than `free`.
+You can assume: the numbers are integers, and `request` is larger than `free`. The caller has
+already added the lesson's margin to `request`, so do not add a margin.
 """
 
 

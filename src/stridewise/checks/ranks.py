@@ -42,7 +42,7 @@ def simulated_job(ranks: int) -> Iterator[Simulation]:
 
 @contextmanager
 def as_the_only_rank() -> Iterator[None]:
-    """Inside a job, for an answer that may give each rank other work, so that they are not alike."""
+    """For an answer that may give each rank different work, so that the ranks are not alike."""
     world, dist.group.WORLD = dist.group.WORLD, dist.new_group([0])
     try:
         yield
