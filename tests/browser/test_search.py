@@ -25,11 +25,25 @@ IN_STATE_DICT = (
     'named "embeddings.position_ids", whose dimensions in the model are torch.Size([8, 512]) and '
     "whose dimensions in the checkpoint are torch.Size([8, 512]), an exception occurred : ('{}',)."
 )
+TORCHRUN = (
+    "api.py:1002] failed (exitcode: {0}) local_rank: 0\n" + FRAMES + "torch.distributed.elastic."
+    "multiprocessing.errors.ChildFailedError: \ntrain.py FAILED\n  exitcode  : {0} (pid: 2137)"
+)
 # Messages as other programs print them, with the start of the id of their entry.
 VARIANTS = {
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total "
     "capacity of 79.15 GiB of which 1.2 GiB is free. Of the allocated memory 70 GiB is allocated "
     "by PyTorch, and 6 GiB is reserved by PyTorch but unallocated.": "torch-outofmemoryerror",
+    f"{FRAMES}ValueError: step must be greater than zero\n{TORCHRUN.format(1)}": "a-slice-has",
+    TORCHRUN.format(-9): "my-program-prints-killed",
+    "trainer exited with exit code 137": "my-program-prints-killed",
+    "DefaultCPUAllocator": "defaultcpuallocator",
+    "RuntimeError: data. DefaultCPUAllocator: not enough memory: you tried": "defaultcpuallocator",
+    "CUBLAS_STATUS_ALLOC_FAILED": "cuda-error-cublas",
+    "RuntimeError: CUDA error: out of memory": "cuda-error-out-of-memory",
+    "can't convert cuda:0 device type tensor to numpy": "a-tensor-on-the-gpu",
+    "RuntimeError: Trying to resize storage that is not resizable": "the-storage-is-not",
+    "RuntimeError: cannot pin 'torch.cuda.LongTensor' only dense CPU tensors can be pinned": "can",
     "run.sh: line 4: 9182 Killed   python train.py": "my-program-prints-killed",
     "RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.": "my-program-prints",
     "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.": "unexpected-bus",
@@ -68,17 +82,25 @@ VARIANTS = {
     "Can't call numpy()": "a-tensor-that-requires-grad",
     '"invalid for input of size"': "the-shape-is-invalid",
 }
-WEAK_MATCHES = [
+NOT_COVERED = [
+    TORCHRUN.format(1),
+    "Process finished with exit code 1",
+    f"{WARNING}{FRAMES}KeyError: 'labels'",
     "IndexError: list index out of range",
     "RuntimeError: grad can be implicitly created only for scalar outputs",
     "RuntimeError: The size of tensor a (3) must match the size of tensor b (4) at non-singleton "
     "dimension 1",
     'RuntimeError: Error(s) in loading state_dict for Net: Missing key(s) in state_dict: "w".',
     "RuntimeError: DataLoader worker (pid 7) is killed by signal: Aborted.",
+]
+WEAK_MATCHES = [
+    "exit code",
     "FutureWarning: weight_norm is deprecated.",
     *["data_ptr", "OOM", "shared", "memory leak", "retain_graph=True", "of the tensor", "", "12"],
 ]
-FIRST_ENTRIES = "all => all.map(it => searchMatch.entriesFor(it)[0]?.location ?? '')"
+# The page that explains an out-of-memory message comes before the entry, and has its own test.
+FIRST_ENTRIES = """all => all.map(text => searchMatch.entriesFor(text)
+    .find(entry => !entry.location.includes("oom_message"))?.location ?? "")"""
 
 
 def first_ids(page, queries):
@@ -114,6 +136,8 @@ def test_each_message_and_term_leads_to_its_entry_and_a_weak_match_does_not(visi
     assert first_ids(page, wanted) == wanted
     for query, name in first_ids(page, VARIANTS).items():
         assert name.startswith(VARIANTS[query]) and page.locator(f"#{name}").count() == 1, query
+    assert set(first_ids(page, NOT_COVERED).values()) == {"if-your-error-is-not-here"}
+    assert page.locator("#if-your-error-is-not-here").count() == 1
     assert first_ids(page, WEAK_MATCHES) == dict.fromkeys(WEAK_MATCHES, "")
 
     page = visit("reference/glossary.html")

@@ -11,7 +11,7 @@ window.searchMatch = (() => {
   const COLOUR_CODES = /\x1b?\[[\d;]+m/g;
   const LABEL = /(Error|Warning|Exception): /;
   const LEADING_LABEL = /^[\w.]*(Error|Warning): /;
-  const IS_AN_ERROR = /(Error|Exception): |Traceback \(most recent/;
+  const IS_AN_ERROR = /(Error|Exception): |Traceback \(most recent|Exception \S+ \S|[Ee]xit ?code\W+\d|Watchdog caught/;
   const [LONGEST_PREFIX, LONGEST_PASTE] = [300, 30_000];
   const UNCOVERED = {
     location: "reference/by_symptom.html#if-your-error-is-not-here",
@@ -103,7 +103,7 @@ window.searchMatch = (() => {
     const [typed, words] = [letters(part), part.split(/\s+/).filter(letters)];
     const isQuotation = words.length >= 3 && uncommon(words).length >= 2 && typed.length >= 11;
     return messages()
-      .filter((it) => (isQuotation ? it.letters.includes(typed) : it.letters === typed))
+      .filter((it) => (isQuotation ? it.letters.includes(typed) : it.letters === typed && !/\d/.test(it.entry.phrase)))
       .map((it) => it.entry);
   }
 
