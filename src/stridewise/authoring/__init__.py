@@ -1,1 +1,1 @@
-"""For the authors of exercises: proofs, transcripts and mutants."""
+"""For the authors of exercises: skeletons, proofs, transcripts and mutants."""

@@ -1,4 +1,4 @@
-"""The four proofs that an exercise's checks judge answers rightly, and their transcript."""
+"""The proofs that an exercise's checks judge answers rightly, and their transcript."""
 
 import io
 from contextlib import redirect_stdout

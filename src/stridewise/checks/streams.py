@@ -1,4 +1,4 @@
-"""What the checks of an exercise on streams import, beside `checks.py`.
+"""What the checks of an exercise on streams or on ranks import, beside `stridewise.checks`.
 
 Such a file sets `SIMULATED = True`, so that the learner's file is imported under the simulator too.
 """

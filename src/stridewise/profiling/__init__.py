@@ -1,1 +1,1 @@
-"""Measuring what running code allocates."""
+"""Measures what running code allocates, keeps and overwrites. It also reads a snapshot."""

@@ -1,4 +1,4 @@
 """Runs a user's script in a child process, and returns a report that is plain data.
 
-`launch.run` is the way in. Only the modules in `inside/` run in the child, and load torch.
+`launch.run` is the way in. The child starts in `child.py`. Only the modules in `inside/` use torch.
 """
