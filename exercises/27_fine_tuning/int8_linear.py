@@ -1,7 +1,7 @@
 """Train through an 8-bit layer whose weight is too large to convert at once.
 
 The frozen weight is codes * scales. `codes` is an int8 matrix (outputs, inputs), and `scales` is
-(outputs, 1). Return x @ weight.T + bias. The whole weight must never exist in float32, either in
+(outputs, 1). Return x @ weight.T + bias. A large weight must never exist whole in float32, in
 forward or in backward.
 
 >>> codes, scales = torch.tensor([[2, -4]], dtype=torch.int8), torch.tensor([[0.5]])

@@ -1,8 +1,8 @@
 """Merge a LoRA adapter into one layer, and change no other layer.
 
-`layer` is an nn.Linear inside `model`. Add b @ a to its weight, in place. But if another module has
-the same Parameter (tied weights), leave that Parameter unchanged, and give `layer` a new Parameter
-with the merged values. You do not need to return anything.
+`layer` is an nn.Linear inside `model`. Add b @ a to its weight, in place. But if another module of
+`model` has the same Parameter (tied weights), leave that Parameter unchanged, and give `layer` a
+new Parameter with the merged values. You need not return anything.
 
 >>> model = nn.Sequential(nn.Embedding(2, 2), nn.Linear(2, 2))
 >>> model[0].weight = model[1].weight = nn.Parameter(torch.zeros(2, 2))

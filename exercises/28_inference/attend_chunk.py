@@ -1,8 +1,8 @@
 """Add a chunk of a prompt to the KV cache, and compute its attention.
 
 The buffers `keys` and `values` have shape (batch, KV heads, capacity, head size), and hold `start`
-tokens. Write the chunk's k and v after those tokens. Return `scaled_dot_product_attention` for the
-chunk's queries q. Each query sees its own token and all earlier tokens.
+tokens. Write the chunk's k and v after those tokens. Return the attention of the chunk's queries q,
+as `scaled_dot_product_attention` computes it. Each query sees its own token and all earlier tokens.
 
 >>> keys, values = torch.zeros(1, 1, 4, 1), torch.zeros(1, 1, 4, 1)
 >>> q = k = torch.zeros(1, 1, 2, 1)  # equal keys, so attention takes a mean

@@ -20,7 +20,8 @@ Also checked:
 - Leave no hook behind: a later loss.backward() must send nothing.
 
 You can assume: each .grad is None at the start. loss depends on every parameter that requires grad,
-and every rank runs the same operations. Your return value is ignored.
+and every rank runs the same operations. No parameter has gaps between its cells. Your return value
+is ignored.
 """
 
 import torch

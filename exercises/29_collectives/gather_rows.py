@@ -13,7 +13,8 @@ Also checked:
 - The ranks may have different numbers of rows. A rank may have no rows.
 - The result has the dtype of x, and every value is exact.
 - The storage of the result holds only the result, and no padding.
-- The rows must not pass through the CPU, as they do in all_gather_object. The CPU may wait.
+- The rows must not pass through the CPU, as they do in all_gather_object. Their number may, and
+  the CPU may wait.
 
 You can assume: x has at least one dimension. Its dtype and its other dimensions are the same on
 every rank. At least one rank has a row.

@@ -18,11 +18,12 @@ Also checked:
 - Backward gives `x` the right gradient. `function` may save the weight, or any views of it.
 - `function` runs only once, so you cannot use activation checkpointing.
 - `x` may not require grad, and the call may be under `torch.no_grad()`.
-- Backward frees the weight again, even if the caller still has the result. In a chain of eight
-  calls, at most five whole weights are alive at one time, with all temporaries.
+- Backward frees the weight again, even if the caller still has the result. With eight calls, in a
+  chain or on the same x, at most five whole weights are alive at one time, with all temporaries.
 
 You can assume: the shards are contiguous, have the same shape, and do not change. Only `x` can
-require grad. `function` returns a new tensor, which depends on `x`. Backward runs at most once.
+require grad. `function` returns a new tensor, which depends on `x`, and which nobody changes in
+place. Backward runs at most once.
 """
 
 from collections.abc import Callable

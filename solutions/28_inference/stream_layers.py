@@ -12,7 +12,7 @@ two weights.
 'cpu'
 
 Also checked:
-- Your GPU tensors take at most twice the size of the largest weight, and are freed when you return.
+- The weights on the GPU take at most twice the size of the largest, and are freed when you return.
   Reserved memory does not grow with the number of layers, even if the GPU is far behind the CPU.
 - The copies overlap the layers. If the layers are slower than the copies, each layer starts as soon
   as the layer before it ends.

@@ -16,7 +16,7 @@ Also checked:
 - Each .grad has the strides of its parameter, as it does in DDP. A parameter may be transposed or
   channels-last.
 - A frozen parameter gets no part, and a tied parameter gets only one part.
-- The bucket has the dtype and the device of the parameters, and does not require grad.
+- The bucket has the dtype and the device of the trained parameters, and does not require grad.
 - Allocate nothing but the bucket.
 
 You can assume: at least one parameter requires grad. All such parameters have the same dtype and

@@ -18,8 +18,8 @@ Also checked:
   choose no module inside it. This holds for `model` too.
 - Frozen parameters count, a tied Parameter counts once, and module buffers do not count.
 
-You can assume: each module has one parent, and `model` can be a unit. A parameter may be inside no
-module that can be a unit and fits. All such parameters together fit in `limit`.
+You can assume: each module has one parent, and `model` can be a unit. If you choose every largest
+module that can be a unit and fits, the parameters that are left for `model` fit too.
 """
 
 import torch

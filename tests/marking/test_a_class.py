@@ -1,5 +1,6 @@
 """Grading a class loses nothing, misses no answer, and keeps the students apart."""
 
+import csv
 import errno
 import json
 import os
@@ -236,3 +237,18 @@ def test_suspending_the_command_fails_no_answer(workspace):
         time.sleep(6)
         os.killpg(grading.pid, signal.SIGCONT)
     assert grading.returncode == 0
+
+
+def test_grading_other_exercises_into_a_table_keeps_its_sums_right(run, workspace):
+    folder(workspace.root / "ada", NOTHING)
+    run("grade", "ada", *OPTIONS, status=1)
+    run("grade", "ada", "--only", "own_copy", "--csv", "g.csv", status=1)
+    [row] = csv.DictReader(Path("g.csv").read_text("utf-8-sig").splitlines())
+    assert (row["todo"], row["total"]) == ("2", "2")
+
+    Path("hw.csv").write_text("new_handle, 2\nown_copy, 3\n")
+    options = ("--assignment", "hw.csv", "--csv", "g.csv")
+    run("grade", "ada", *options, status=1)
+    before = Path("g.csv").read_bytes()
+    assert "include new_handle" in run("grade", "ada", *options, "--only", "own_copy", status=2)
+    assert Path("g.csv").read_bytes() == before

@@ -138,7 +138,7 @@ window.searchMatch = (() => {
     const { errors, warnings } = wholeMessages(text);
     const explained = explainer(text);
     const found = errors.length || warnings.length ? errors : partsOfMessages(text);
-    const isUncovered = !found.length && !explained && IS_AN_ERROR.test(text);
+    const isUncovered = !found.length && !explained && (warnings.length ? /Error: / : IS_AN_ERROR).test(text);
     return [explained, isUncovered && UNCOVERED, ...found, ...warnings]
       .filter((entry, index, all) => entry && all.findIndex((other) => other?.location === entry.location) === index)
       .slice(0, MOST_ENTRIES)

@@ -27,7 +27,21 @@ class Gradebook:
         self._added: set[str] = set()
         self.backup: Path | None = None
         require_writable(path, "--csv", b"")
-        self._read()
+        rows, top, _ = self._read()
+        for row in rows[top + 1 :]:
+            self._require_same_points(dict(zip(rows[top], row, strict=False)))
+
+    def _require_same_points(self, old: dict[str, str]) -> None:
+        """The table does not keep each exercise's points, so a new sum would leave some out."""
+        if not (old.get("points") and _identity(old.get(_KEY, "")) in self._order):
+            return
+        graded = {exercise.id for exercise in self._assignment.points}
+        if left_out := sorted(_statuses(old).keys() - graded):
+            raise CourseError(
+                f"In {self._path}, the points of {plain(old[_KEY])} include {plain(left_out[0])}, "
+                "which this run does not grade. Grade with the same --assignment and --only as "
+                "before, or give --csv another name."
+            )
 
     def add(self, submission: Submission) -> None:
         rows, top, separator = self._read()
@@ -49,6 +63,9 @@ class Gradebook:
             )
             rows.insert(next(later, len(rows)), row := [])
         row += [""] * (len(header) - len(row))
+        statuses = list(_statuses(dict(zip(header, row, strict=False)) | cells).values())
+        cells |= {name: str(statuses.count(name)) for name in (*_STATUSES, "error")}
+        cells["total"] = str(len(statuses))
         for name, value in cells.items():
             if row[column := header.index(name)] not in ("", value) and self.backup is None:
                 self.backup = keep_copy(
@@ -84,6 +101,15 @@ class Gradebook:
                     'it. In Excel, save it as "CSV UTF-8". Or give --csv another name.'
                 ) from None
         raise CourseError(f"{path} exists, and this command did not write it. {advice}")
+
+
+def _statuses(row: dict[str, str]) -> dict[str, str]:
+    """By exercise. An earlier run may have graded other exercises."""
+    return {
+        name: cell
+        for name, cell in row.items()
+        if cell in (*_STATUSES, "error") and name.isidentifier() and name not in _COLUMNS
+    }
 
 
 def _identity(name: str) -> str:

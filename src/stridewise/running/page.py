@@ -104,7 +104,7 @@ def modules(*reports: Findings) -> str:
 
 def _path(row: Row) -> Sequence[str]:
     name = owner_of(row) or "(outside any module)"
-    return [name] if " " in name else name.split(".")[:_DEEPEST]
+    return [name] if " " in name.partition(".")[0] else name.split(".")[:_DEEPEST]
 
 
 def _by_kind(module: _Module) -> dict[str, int]:

@@ -83,15 +83,17 @@ def test_the_gradients_are_sent_once(accumulate_on_ranks):
     numbers of rows on this rank before you send them.
     """
 
-    def collectives(parts):
+    def collectives(order):
         with simulated_job(RANKS) as gpu:
-            model, rows = wrapped(), rows_of(0, 4).cuda()
+            model, parts = wrapped(), rows_of(0, 4).cuda().chunk(4)
             with launched_during(gpu) as operations:
-                accumulate_on_ranks(model, list(rows.chunk(parts)))
+                accumulate_on_ranks(model, [parts[at] for at in order])
         return sum(operation.name in COLLECTIVES for operation in operations)
 
-    if (four := collectives(4)) > (one := collectives(1)):
+    if (four := collectives([0, 1, 2, 3])) > (one := collectives([0])):
         fail(f"The number of collectives is {four} for four micro-batches, and {one} for one")
+    if (three := collectives([0, 1, 0])) > one:
+        fail(f"The number of collectives is {three} for the list [a, b, a], and {one} for [a]")
 
 
 def unequal():

@@ -45,12 +45,14 @@ def models():
     frozen[0].weight.requires_grad_(False)
     tied[1].weight = tied[0].weight
     transposed[1].weight = nn.Parameter(numbered(3, 3).float().T)
+    mixed = nn.Sequential(nn.Linear(3, 3).bfloat16().requires_grad_(False), nn.Linear(3, 3))
     convolutions = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Conv2d(3, 2, 2))
     for description, model in {
         "a model with gradients": with_gradients(layers()),
         "a model with no gradients yet": layers(),
         "a model with some gradients": with_gradients(layers(), 2),
         "a frozen weight": with_gradients(frozen),
+        "a frozen bfloat16 layer before a trained float32 layer": with_gradients(mixed),
         "a tied weight": with_gradients(tied),
         "a bfloat16 model": with_gradients(layers().bfloat16()),
         "a transposed weight": with_gradients(transposed),

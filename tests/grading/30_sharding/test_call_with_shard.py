@@ -154,20 +154,26 @@ def test_there_may_be_no_backward(call_with_shard, requires_grad, grad_mode):
             fail("The result requires grad")
 
 
-@for_each(lambda: [("a chain of eight calls on 4 ranks", {})])
-def test_backward_frees_each_weight(call_with_shard):
+def eight_calls():
+    yield "a chain of eight calls on 4 ranks", {"is_a_chain": True}
+    yield "eight calls that all get the same x, on 4 ranks", {"is_a_chain": False}
+
+
+@for_each(eight_calls)
+def test_backward_frees_each_weight(call_with_shard, is_a_chain):
     """Backward gathers the weights, but does not free each weight after its use.
 
     A hook that refers to the weight keeps it alive for as long as the graph lives. Free the weight
-    when the gradient of the input has been computed.
+    when the gradient of the input has been computed. A hook on x itself waits for every call that
+    uses x. A hook on a new view of x waits for only one call.
     """
     with simulated_job(4) as gpu:
         x, *shards = large_inputs(4, calls=8)
         before, results = torch.cuda.memory_allocated(), [x]
         with assert_fits_in(5 * WEIGHT_BYTES + WEIGHT_BYTES // 8 + SLACK):
             for shard in shards:
-                results.append(call_with_shard(F.linear, results[-1], shard))
-            results[-1].sum().backward()
+                results.append(call_with_shard(F.linear, results[-1] if is_a_chain else x, shard))
+            (results[-1] if is_a_chain else sum(results)).sum().backward()
         assert_no_race(gpu)
         if (kept := torch.cuda.memory_allocated() - before) > WEIGHT_BYTES // 2:
             fail(
