@@ -45,8 +45,10 @@
   }
 
   function showWhatIsDue() {
-    const waiting = new Set(predictions.filter((prediction) => !prediction.dataset.answer).flatMap(dependingOn));
-    for (const part of predictions[0].parentElement.children) part.classList.toggle("sw-waiting", waiting.has(part));
+    // An attribute and not a class, because the theme styles only the tables that have no class.
+    for (const part of document.querySelectorAll("[data-waiting]")) delete part.dataset.waiting;
+    const open = predictions.filter((prediction) => !prediction.dataset.answer);
+    for (const part of open.flatMap(dependingOn)) part.dataset.waiting = "";
     dispatchEvent(new Event("resize")); // what scrolls can be measured only when it shows
     showScore();
   }

@@ -75,6 +75,7 @@ def test_light_on_a_laptop_and_then_dark_on_a_phone(visit, name, serious_finding
     page = visit(name)
     page.evaluate(REVEAL)
     assert page.locator("body").get_attribute("data-md-color-scheme") == "default"
+    assert page.locator("article > table, [data-waiting]").count() == 0
     assert page.evaluate(UNREADABLE, [".sw-wide", 0]) == []
     assert page.evaluate(CLIPPED_OR_COLLIDING) == []
     assert serious_findings(page) == []

@@ -42,9 +42,9 @@ for (const form of document.querySelectorAll(".sw-oom")) {
     return copy;
   }
 
-  function picture(parts) {
+  function picture(parts, { privatePools }) {
     const [figure, bar, legend] = [element("div"), element("div", "", "sw-oom-bar"), element("ul", "", "sw-oom-legend")];
-    for (const [name, words] of Object.entries(PARTS)) {
+    for (const [name, words] of Object.entries({ ...PARTS, ...(privatePools && { allocated: "your tensors, and CUDA graphs" }) })) {
       bar.appendChild(element("span", "", `sw-oom-${name}`)).style.flexGrow = parts[name] / 2 ** 20;
       const isGuess = parts.isGuessed && parts.others > 0 && ["cuda", "others"].includes(name);
       const entry = legend.appendChild(element("li", `${words}: ${isGuess ? "about " : ""}${spell(parts[name])}`));
@@ -96,7 +96,7 @@ for (const form of document.querySelectorAll(".sw-oom")) {
     const isVerdict = numbers && !NO_VERDICT.includes(cause);
     result.dataset.found = cause;
     result.replaceChildren(explanation(cause, isVerdict ? "The likely cause: " : ""));
-    if (parts) result.append(picture(parts));
+    if (parts) result.append(picture(parts, numbers));
     if (numbers) result.append(...table(numbers));
     result.append(...also.map((name) => explanation(name, "This also takes memory: ")));
   }
