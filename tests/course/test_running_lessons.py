@@ -39,6 +39,12 @@ def test_every_copied_block_and_every_script_defines_its_names(built_site):
     assert [(undefined_names(it), it) for it in programs if undefined_names(it)] == []
 
 
+def test_a_copied_example_does_not_bring_earlier_errors_that_it_does_not_need(built_site):
+    page = (built_site / "23_out_of_memory.html").read_text("utf-8")
+    last = unescape(re.findall(r'data-copy="([^"]*)"', page)[-1])
+    assert last.count("simulate_cuda") == 1 and last.count("\n") < 50
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["02_strides", "12_saved_tensors", "17_streams", "23_out_of_memory"]

@@ -10,8 +10,8 @@ import re
 import symtable
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby
+from dataclasses import dataclass, field, replace
+from itertools import groupby, takewhile
 
 from stridewise.site.results import Result
 from stridewise.site.script import catching, printing
@@ -46,10 +46,18 @@ def standalone_blocks(results: list[Result]) -> list[str]:
         source = result.code.source
         earlier = program.needed_by(_read(source))
         blocks.append(_joined(earlier, printing(result)))
-        for statement in [_read(catching(result))] if result.error else _statements(source):
+        for statement in _of_a_failure(result) if result.error else _statements(source):
             statement.streams = _streams(statement, result)
             program.add(statement)
     return blocks
+
+
+def _of_a_failure(result: Result) -> list[_Statement]:
+    """Its first definitions stand alone. Otherwise, all that uses `torch` would need the error."""
+    statements = list(_statements(result.code.source))
+    first = list(takewhile(lambda statement: statement.is_definition, statements[:-1]))
+    rest = "\n".join(statement.source for statement in statements[len(first) :])
+    return [*first, _read(catching(replace(result, code=replace(result.code, source=rest))))]
 
 
 def _streams(statement: _Statement, result: Result) -> frozenset[str]:

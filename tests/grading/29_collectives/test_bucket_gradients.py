@@ -155,6 +155,10 @@ def large_models():
         model = nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(3)))
         model[2].weight = nn.Parameter(model[2].weight.detach().T)
         yield f"three weights, {description} with gradients", {"model": with_gradients(model, step)}
+    model = nn.Linear(256, 256, bias=False)
+    model.weight = nn.Parameter(model.weight.detach().T)
+    model.weight.grad = torch.ones_like(model.weight)
+    yield "a transposed weight, whose gradient is transposed too", {"model": model}
 
 
 @for_each(large_models)
