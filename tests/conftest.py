@@ -1,4 +1,6 @@
+import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -30,9 +32,21 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
+    cases = Counter()
     for item in items:
-        if "browser" in getattr(item, "fixturenames", ()):
+        cases[test := item.nodeid.partition("[")[0]] += 1
+        limit = item.get_closest_marker("slow_after")
+        if "browser" in getattr(item, "fixturenames", ()) or (
+            limit and cases[test] > limit.args[0]
+        ):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _older_objects_frozen():
+    """As in the grader's worker. Many tools search all objects, and most of those are torch's."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

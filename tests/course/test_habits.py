@@ -39,6 +39,7 @@ def with_looks(source):
 
 
 @pytest.mark.parametrize("lesson", load_course().lessons[:15], ids=lambda lesson: lesson.id)
+@pytest.mark.slow_after(3)
 def test_looking_is_free(lesson):
     for exercise in lesson.exercises:
         assert not load_checks(exercise.checks_path).is_simulated  # there, a print is a wait
@@ -54,6 +55,7 @@ def test_what_a_print_computes_is_free_but_what_it_keeps_is_not(course):
     assert grade(exercise, sneaky.encode()).check == "test_it_copies_once"
 
 
+@pytest.mark.slow
 def test_a_slow_answer_is_told_that_it_is_slow(workspace, course, monkeypatch):
     monkeypatch.setenv("STRIDEWISE_TIME_LIMIT", "3")
     monkeypatch.setenv("STRIDEWISE_MEMORY_LIMIT", "100")

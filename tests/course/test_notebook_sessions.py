@@ -88,6 +88,7 @@ def test_a_verdict_counts_lines_as_the_cell_does(session):
 
 
 @pytest.mark.parametrize("seconds", [0.3, 1.5])
+@pytest.mark.slow
 def test_the_stop_button_shows_no_traceback_and_the_next_cell_is_graded(session, seconds):
     kernel, _ = session
 

@@ -22,8 +22,8 @@ def comparable(transcript):
 
 
 def case(exercise):
-    """Each answer to the last capstone trains a large model, and it has over twenty answers."""
-    marks = [pytest.mark.slow] if exercise.id == "make_it_fit" else []
+    """A capstone has many answers, and each of them is a whole program."""
+    marks = [pytest.mark.slow] if exercise.lesson.has_capstones else []
     return pytest.param(exercise, id=exercise.id, marks=marks)
 
 

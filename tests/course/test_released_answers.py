@@ -51,6 +51,7 @@ def test_every_exercise_keeps_its_path(releases, course):
 
 
 @pytest.mark.parametrize("lesson", load_course().lessons, ids=lambda lesson: lesson.id)
+@pytest.mark.slow_after(6)
 def test_the_right_answers_still_pass(releases, lesson):
     for exercise in lesson.exercises:
         proved = set(map(code_of, right_answers(exercise)))  # test_proofs.py grades these

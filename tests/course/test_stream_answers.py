@@ -10,6 +10,7 @@ import torch
 from stridewise.checks.streams import simulated_job
 from stridewise.course.catalogue import load_course
 from stridewise.grading.check_files import load_checks
+from stridewise.testing import assert_no_races
 
 EXERCISES = [
     exercise
@@ -32,9 +33,9 @@ def right_programs(exercise):
 @each
 def test_under_the_simulator(exercise):
     for program in right_programs(exercise):
-        with simulated_job(load_checks(exercise.checks_path).ranks) as gpu:
+        with simulated_job(load_checks(exercise.checks_path).ranks), assert_no_races():
             got, intended = program()
-        assert got == intended and gpu.timeline.operations and not gpu.races
+        assert got == intended
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no real GPU here")

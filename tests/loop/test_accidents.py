@@ -131,16 +131,21 @@ WAYS = {"pytest": under_pytest, "grade": under_grade, "watch": under_watch}
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+def outcomes(request, tmp_path_factory):
+    cases = [getattr(item, "callspec", None) for item in request.session.items]
+    selected = {case.params.get("way") for case in cases if case}
     root = tmp_path_factory.mktemp("accidents")
     with ThreadPoolExecutor(len(WAYS)) as pool:  # much of each run is waiting for a time limit
         return {
             name: pool.submit(way, make_workspace(root / f"under {name} é"))
             for name, way in WAYS.items()
+            if name in selected
         }
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "way", [pytest.param(way, marks=[] if way == "pytest" else [pytest.mark.slow]) for way in WAYS]
+)
 @pytest.mark.parametrize("case", CASES)
 def test_an_accident_stays_in_its_exercise(outcomes, way, case):
     name = EXERCISE_OF[case].id

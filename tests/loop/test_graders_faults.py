@@ -40,6 +40,7 @@ def copied(tmp_path, course):
         ("draw.shape(1, 4)", "draw.shape(1, 4) / 0", RIGHT, "TypeError"),
     ],
 )
+@pytest.mark.slow_after(2)
 def test_a_broken_check_is_an_error(copied, old, new, answer, said):
     exercise = copied.exercises["own_copy"]
     text = exercise.checks_path.read_text("utf-8")

@@ -95,6 +95,7 @@ def clone(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_loses_nothing_and_the_next_run_finishes(clone, tmp_path):
     for step in count(1):
         folder = shutil.copytree(clone, tmp_path / f"step {step}")

@@ -51,6 +51,7 @@ def test_it_follows_each_save_and_shows_no_stale_verdict(workspace, course, tmp_
         assert "\x1b" not in watch.text
 
 
+@pytest.mark.slow
 def test_a_save_during_grading_loses_no_verdict(workspace, tmp_path):
     marker = tmp_path / "begun"
     slow = f"import time\nopen({str(marker)!r}, 'w').close()\ntime.sleep(2)\n"
@@ -113,6 +114,7 @@ def test_no_color_is_obeyed(workspace):
         (["stridewise", "watch"], getattr(signal, "SIGKILL", None)),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_stopping_does_not_wait_and_leaves_no_process(workspace, tmp_path, program, how):
     # A suite that was started as a background job ignores Ctrl-C, and would pass that on.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -91,6 +91,7 @@ def test_a_capstone_earns_its_points_symptom_by_symptom(run, workspace, course):
     assert float(row["max_points"]) == 2 * len(bugs) + 11.5
 
 
+@pytest.mark.slow
 def test_an_endless_loop_holds_up_no_other_student(run, workspace, monkeypatch):
     # The loop cannot end, so the run is stopped when the others are done. No clock is read.
     def add_and_stop(table, submission, add=Gradebook.add):

@@ -54,6 +54,7 @@ def test_a_fault_in_the_checks_is_told_once_and_as_the_packs(run, pack):
     assert said.count("the grader failed") == 1 and "the pack's test_even_rows.py" in said
 
 
+@pytest.mark.slow
 def test_a_class_is_graded_with_the_pack(run, pack, workspace):
     answer = "def even_rows(x):\n    return x[::2]"
     folder(workspace.root / "in/ada", {"even_rows.py": answer, COPY: right("own_copy")})

@@ -82,6 +82,7 @@ def run(source, *chosen, card="l4"):
 
 
 @pytest.mark.parametrize("remedy", sorted(BY_HAND))
+@pytest.mark.slow_after(2)
 def test_a_remedy_does_what_the_change_by_hand_does(remedy):
     savings = []
     for shape in SHAPES.values():
@@ -129,6 +130,7 @@ optimizer.step()
         ("nn.Sequential(*block(), *block(), *block(), *block())", "model", "model, 4, use_"),
     ],
 )
+@pytest.mark.slow_after(2)
 def test_the_lines_for_checkpointing_can_be_pasted(model, call, said):
     def script(lines=""):
         return TRAIN.format(model=model, lines=lines, optimizer="SGD", call=call)

@@ -55,6 +55,7 @@ def test_it_says_what_changed_by_kind_module_and_line(compare):
     assert "No line has more or less" in compare(old, old)
 
 
+@pytest.mark.slow
 def test_two_runs_and_a_snapshot(fit, compare, capfd):
     small = fit(SCRIPT, "--html", "fit.html", arguments=["cuda", "1024"]).json
     assert "the card&#x27;s memory: 22.05 GiB" in Path("fit.html").read_text()

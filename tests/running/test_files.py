@@ -73,6 +73,7 @@ def test_the_script_sees_its_own_writes_and_the_report_says_where_they_are(fit, 
     assert (kept / "best.pt").stat().st_size < 10_000
 
 
+@pytest.mark.slow
 def test_simulate_with_no_values_is_confined_and_with_values_is_not(project, either_route):
     Path("train.py").write_text(script("torch.save(model.weight, 'best.pt')"))
     main(["simulate", "--no-values", "train.py"])
@@ -82,6 +83,7 @@ def test_simulate_with_no_values_is_confined_and_with_values_is_not(project, eit
 
 
 @pytest.mark.parametrize("way", [IN_PYTHON["torch.save"], IN_PYTHON["a shell"], IN_C["fopen"]])
+@pytest.mark.slow_after(1)
 def test_with_no_overlay_the_script_is_stopped_before_the_write(fit, project, guarded, way):
     body = f"try: {way}\nexcept BaseException: pass\nprint('carried', 'on')"
     result = unchanged_by(fit, project, script(body))
@@ -96,6 +98,7 @@ def test_with_no_overlay_nothing_else_writes_either(fit, project, guarded, way):
     assert "may not do" in result.answer or "PermissionError" in result.text, result.text
 
 
+@pytest.mark.slow
 def test_with_no_overlay_the_folder_that_the_report_names_gets_a_verdict(fit, project, guarded):
     source = script("torch.save(model.state_dict(), os.path.join(sys.argv[1], 'best.pt'))")
     folder = re.search(r"output folder: (\S+)", fit(source, arguments=["."]).text)[1]

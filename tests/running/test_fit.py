@@ -154,6 +154,7 @@ SLOW += ("a long batch from next", "a periodic leak", "a counter of the script's
 @pytest.mark.parametrize(
     "case", [pytest.param(it, marks=[pytest.mark.slow] if it in SLOW else []) for it in CASES]
 )
+@pytest.mark.slow_after(3)
 def test_the_verdict(fit, case):
     body, code, words = CASES[case]
     result = fit(MODEL + body)
@@ -168,6 +169,7 @@ def test_a_script_that_never_uses_the_gpu_gets_no_verdict_and_still_ends(fit):
     assert (result.code, result.answer) == (3, "Cannot tell: nothing ran on the GPU.")
 
 
+@pytest.mark.slow
 def test_with_steps_the_report_says_what_was_not_reached(fit):
     result = fit(MODEL + "for i in range(9): step(rows(8))\nevaluate()", "--steps", "2")
     assert result.code == 3 and "after 2 steps" in result.text
@@ -216,6 +218,7 @@ def test_a_wrong_command_runs_nothing(project, capfd, words, said):
     assert said in printed.err and not printed.out
 
 
+@pytest.mark.slow
 def test_an_option_that_the_script_has_too_goes_to_it_with_a_note(fit):
     result = fit("import sys; assert sys.argv[1] == '--steps'", arguments=["--steps", "9"])
     assert result.code == 3 and "--steps came after the script's name" in result.text
@@ -228,6 +231,7 @@ def test_an_option_that_the_script_has_too_goes_to_it_with_a_note(fit):
         ("sys.stdout = None\nthreading.Thread(target=evaluate).start()", 2, "24.4 GiB t.py:12"),
     ],
 )
+@pytest.mark.slow
 def test_simulate_reports_an_error_that_the_script_hides(project, capfd, body, code, said):
     Path("t.py").write_text(MODEL + body)
     assert main(["simulate", "--no-values", "--gpu", "l4", "t.py"]) == code

@@ -35,6 +35,7 @@ for _ in range(2):
 """
 
 
+@pytest.mark.slow
 def test_torchrun_runs_its_one_worker_on_the_simulated_gpu(fit):
     Path("site-packages").mkdir()  # a library's own script is the user's code too
     Path("site-packages/helper.py").write_text(
@@ -72,6 +73,7 @@ def test_simulate_finds_a_missing_wait_in_a_spawned_worker(project, capfd):
     assert Path("best.pt").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_ranks_that_share_gpu_0_get_no_fits(fit):
     result = fit(SPAWNED.format(start="", elements=2**30), "--ranks", "8")
     assert result.answer == "Cannot tell: every rank would use GPU 0, at train.py:6."

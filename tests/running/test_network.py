@@ -42,6 +42,7 @@ def service(tmp_path_factory, monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow_after(1)
 def test_a_tracker_gets_nothing_and_the_script_carries_on(fit, service, either_route):
     source = script(f"""
         import requests, urllib.request
@@ -58,6 +59,7 @@ def test_a_tracker_gets_nothing_and_the_script_carries_on(fit, service, either_r
     assert "not sent" in result.text and "1x POST 127.0.0.1/log" in result.text
 
 
+@pytest.mark.slow_after(1)
 def test_nothing_gets_out_past_the_proxy(fit, either_route):
     with socket.create_server(("127.0.0.1", 0)) as database:
         database.setblocking(False)
@@ -67,6 +69,7 @@ def test_nothing_gets_out_past_the_proxy(fit, either_route):
     assert result.code == 3 and "dry run may not do" in result.answer
 
 
+@pytest.mark.slow
 def test_a_download_is_repeated_only_if_the_file_has_changed(fit, service):
     source = script(f"""
         import urllib.request

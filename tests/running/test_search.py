@@ -95,6 +95,7 @@ def test_a_failure_is_never_taken_as_too_large(fails, largest):
     assert largest or found.tried[found.shown].answer is Answer.FAILED
 
 
+@pytest.mark.slow
 def test_the_command_confirms_its_number_and_keeps_one_runs_files(fit, project):
     result = fit(SCRIPT.format(fails_above=999), "--largest", "1:512", arguments=["--rows={}"])
     assert result.answer.startswith("Fits: the largest number that fits is 21. With that number")

@@ -27,6 +27,7 @@ def is_expandable():
 
 
 @pytest.mark.parametrize("kind", programs.KINDS)
+@pytest.mark.slow_after(4)
 def test_a_random_program_gets_the_figures_of_torchs_allocator(kind):
     memory = programs.DEVICE_MIB * MIB
     with programs.environment_for(kind), sw.simulate_cuda(memory, values=False):

@@ -44,6 +44,7 @@ def test_running_out_shows_the_real_error_and_then_what_was_alive(tmp_path):
     assert "parameters" in alive and "optimizer.step()" in alive
 
 
+@pytest.mark.slow
 def test_profile_runs_a_script_on_the_cpu_and_finds_its_leak(tmp_path):
     status, said, _ = run(tmp_path, "profile", width=64)
     assert status == 0 and "on the CPU" in said and "held by outputs[i]" in said

@@ -412,6 +412,7 @@ def test_fit_allows_for_compiled_code_and_shows_the_note_on_graphs(tmp_path):
     assert "CUDA graphs" in " ".join(done.stdout.split())
 
 
+@pytest.mark.slow
 def test_fit_allows_for_the_pool_of_cuda_graphs(tmp_path):
     (script := tmp_path / "train.py").write_text(
         "import torch\n"

@@ -24,6 +24,7 @@ def test_at_least_95_percent_of_the_operators_are_checked():
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.slow_after(1)
 def test_each_figure_is_within_5_percent_or_4_mib(part):
     names = set(OPERATORS[part::PARTS]) - LISTED
     differences = [

@@ -27,14 +27,14 @@ def test_a_race_in_a_loop_is_one_report_with_both_sides():
     [race] = racing_loop(50).races
     assert (race.first.filename, race.second.lineno) == (__file__, race.first.lineno + 1)
     lines = str(race).splitlines()
-    assert lines[1].split()[:3] == ["1st", "`side`", "writes"] and "x.add_(1)" in lines[1]
+    assert lines[1].split()[:3] == ["1st", "side", "writes"] and "x.add_(1)" in lines[1]
     assert "default stream  reads" in lines[2]
     assert "the default stream must wait for `side`" in lines[3]
 
 
 def test_the_timeline_has_lanes_arrows_and_the_race():
     figure = sw.show(racing_loop(1).timeline)
-    assert figure.text.splitlines()[0].split() == ["CPU", "default", "stream", "`side`"]
+    assert figure.text.splitlines()[0].split() == ["CPU", "default", "stream", "side"]
     assert "+--" in figure.text and "->" in figure.text
     words = list(ElementTree.fromstring(figure.svg).itertext())
     assert {"2 add_ !1st", "3 lt !2nd", "3 (x < 1).sum()"} <= set(words)
@@ -49,7 +49,7 @@ def test_two_streams_of_one_name_are_told_apart_and_a_nameless_one_has_a_number(
         with torch.cuda.stream(torch.cuda.Stream()):
             torch.ones(1, device="cuda")
     heading = sw.show(gpu).text.splitlines()[0]
-    assert " ".join(heading.split()) == "CPU `worker` #1 `worker` #2 stream 3"
+    assert " ".join(heading.split()) == "CPU worker #1 worker #2 stream 3"
 
 
 def test_a_long_timeline_is_cut_down_to_its_race():
@@ -95,6 +95,7 @@ if "--thread" in sys.argv:
         (["--wait", "--thread"], 0, ["waited for the GPU 2 times", "train.py:16"]),
     ],
 )
+@pytest.mark.slow_after(2)
 def test_the_simulate_command(tmp_path, arguments, status, said):
     (tmp_path / "train.py").write_text(SCRIPT)
     (tmp_path / "neighbour.py").write_text("SIZE = 1")
@@ -106,6 +107,7 @@ def test_the_simulate_command(tmp_path, arguments, status, said):
     assert "default stream" in list(ElementTree.parse(svg).getroot().itertext())
 
 
+@pytest.mark.slow
 def test_a_simulator_that_cannot_start_is_no_race(tmp_path):
     (tmp_path / "train.py").write_text("")
     (tmp_path / "sitecustomize.py").write_text("import torch; del torch.cuda._sleep")

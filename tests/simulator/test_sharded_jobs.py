@@ -18,7 +18,7 @@ from stridewise.checks.streams import on_every_rank
 from stridewise.cuda.adapter import active
 
 RECORDED = json.loads((DATA / "ranks.json").read_text()).get(installed_version())
-QUICK = ("ddp with views", "fsdp1", "fsdp2, with no sync", "tensor parallel")
+QUICK = ("ddp with views", "fsdp1", "fsdp2")
 EACH_JOB = [pytest.param(job, marks=[] if job in QUICK else [pytest.mark.slow]) for job in JOBS]
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 

@@ -15,6 +15,7 @@ RECORDED = json.loads((DATA / "jobs.json").read_text()).get(installed_version())
 @pytest.mark.skipif(not RECORDED, reason="nothing is recorded for this version of torch")
 @pytest.mark.parametrize("card", CARDS)
 @pytest.mark.parametrize("name", JOBS)
+@pytest.mark.slow_after(4)
 def test_the_peaks_of_allocated_and_reserved_memory(name, card, monkeypatch):
     monkeypatch.setattr(CachingAllocator, "lend", lambda *_: None)  # its cuDNN takes no workspace
     with sw.simulate_cuda("256GiB", values=False, gpu=card):

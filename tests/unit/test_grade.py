@@ -51,6 +51,7 @@ def test_global_settings_are_put_back(exercise):
     assert torch.equal(torch.get_rng_state(), rng)
 
 
+@pytest.mark.slow
 def test_no_reference_answer_costs_a_new_worker(course):
     with Grader(course) as grader:
         worker = grader.start()

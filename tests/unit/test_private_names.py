@@ -260,6 +260,7 @@ with pytest.raises(Exception, match=r"simulate_cuda.. needs a private part of Py
 
 
 @pytest.mark.parametrize("name", ["cuda._sleep", "_C._nn._parse_to", "_C._ExcludeDispatchKeyGuard"])
+@pytest.mark.slow
 def test_a_missing_name_breaks_only_its_own_feature(name):
     program = WITHOUT.format(name, name.rpartition(".")[2])
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -72,6 +72,7 @@ def render_notebook(lesson: Lesson, cells: list[str | Result], site: str) -> str
 
 
 def _text(markdown: str, lesson: Lesson) -> list[dict[str, Any]]:
+    markdown = markdown.replace('<details markdown="1">', "<details>")
     before, marker, after = markdown.partition(EXERCISES_MARKER)
     if not marker:
         return [_prose(markdown)]
