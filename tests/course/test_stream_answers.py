@@ -9,8 +9,8 @@ import torch
 
 from stridewise.checks.streams import simulated_job
 from stridewise.course.catalogue import load_course
+from stridewise.cuda.adapter.gpu_use import requiring_gpu_work
 from stridewise.grading.check_files import load_checks
-from stridewise.testing import assert_no_races
 
 EXERCISES = [
     exercise
@@ -33,9 +33,10 @@ def right_programs(exercise):
 @each
 def test_under_the_simulator(exercise):
     for program in right_programs(exercise):
-        with simulated_job(load_checks(exercise.checks_path).ranks), assert_no_races():
+        ranks = load_checks(exercise.checks_path).ranks
+        with simulated_job(ranks) as gpu, requiring_gpu_work("plain_run"):
             got, intended = program()
-        assert got == intended
+        assert got == intended and not gpu.races
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no real GPU here")

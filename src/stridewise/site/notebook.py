@@ -15,6 +15,7 @@ from stridewise.site.wheel import wheel_name
 _ADMONITION = re.compile(r'^!!! (\w+)(?: "(.*)")?\n((?:(?: {4}.*)?(?:\n|\Z))+)', re.MULTILINE)
 _SITE_LINK = re.compile(r"\[([^\[\]]+)\]\((?!https?://)[^()\s]*(?:\.md|#)[^()\s]*\)(?:\{.*?\})?")
 _EXPLORER = re.compile(r'<div class="sw-explorer".*?</div>', re.DOTALL)
+_FOLD = re.compile(r'<details markdown="1"><summary>(.*?)</summary>(.*?)</details>', re.DOTALL)
 _INTRODUCTION = (
     "> This notebook is a lesson of the Stridewise course. Run its cells in order, from the top. "
     "The first cell installs the course's package, if this Python does not have it yet."
@@ -72,7 +73,6 @@ def render_notebook(lesson: Lesson, cells: list[str | Result], site: str) -> str
 
 
 def _text(markdown: str, lesson: Lesson) -> list[dict[str, Any]]:
-    markdown = markdown.replace('<details markdown="1">', "<details>")
     before, marker, after = markdown.partition(EXERCISES_MARKER)
     if not marker:
         return [_prose(markdown)]
@@ -93,6 +93,7 @@ def _prose(markdown: str) -> dict[str, Any]:
         return textwrap.indent(body, "> ", lambda _: True) + "\n\n"
 
     markdown = _EXPLORER.sub("*The explorer is on this lesson's page of the site.*", markdown)
+    markdown = _FOLD.sub(r"**\1**\2", markdown)
     plain = _SITE_LINK.sub(r"\1", _ADMONITION.sub(as_quote, markdown))
     return {"cell_type": "markdown", "metadata": {}, "source": plain.strip()}
 
