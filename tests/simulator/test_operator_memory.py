@@ -33,3 +33,7 @@ def test_each_figure_is_within_5_percent_or_4_mib(part):
         if isinstance(figures, str) or not is_close(figures, case.figures[VERSION])
     ]
     assert not differences, "\n".join([f"MiB of {FIGURES}", *differences])
+
+
+def test_the_page_counts_the_operators_that_agree():
+    assert f"{len(OPERATORS) - len(LISTED)} of {len(OPERATORS)} " in PAGE
