@@ -243,7 +243,7 @@ def lit(explorer):
 @pytest.mark.parametrize("page", [PAGE, "02_strides.html"])
 def test_by_mouse(visit, page):
     explorer = visit(page).locator(".sw-explorer")
-    explorer.evaluate("it => it.classList.remove('sw-waiting')")  # a prediction may hold it back
+    explorer.evaluate("box => delete box.dataset.waiting")  # a prediction may hold it back
     for name in "ba":
         explorer.get_by_role("button", name=f"remove {name}").click()
     explorer.get_by_label("x has shape").fill("4")

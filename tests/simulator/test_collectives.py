@@ -14,6 +14,7 @@ import torch.multiprocessing as mp
 
 import stridewise as sw
 from stridewise.checks.streams import on_every_rank
+from stridewise.cuda.adapter.ranks.store import empty_store
 
 MIB = 2**20
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -150,7 +151,7 @@ def test_an_early_read_gets_the_old_values_and_a_wait_does_not_stop_the_cpu():
 
 def test_torchs_fake_backend_needs_no_ranks():
     with sw.simulate_cuda() as gpu:
-        dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=8)
+        dist.init_process_group("fake", store=empty_store(), rank=0, world_size=8)
         dist.all_reduce(x := ones(1), async_op=True)
         x.div_(8)
     assert len(gpu.races) == 1
@@ -225,3 +226,14 @@ def test_what_is_not_simulated_is_refused_by_name():
                 use()
     with sw.simulate_cuda(), pytest.raises(NotImplementedError, match="--ranks 2"):
         dist.init_process_group("nccl", "tcp://127.0.0.1:1", rank=0, world_size=2)
+
+
+def test_a_job_needs_no_hash_store_which_windows_lacks(monkeypatch):
+    monkeypatch.delattr(dist, "HashStore", raising=False)
+    with sw.simulate_cuda(ranks=2):
+        dist.init_process_group("nccl")
+        store = dist.distributed_c10d._get_default_store()
+        store.set("name", "run 1")
+        assert (store.get("name"), store.add("n", 2), store.add("n", 3)) == (b"run 1", 2, 5)
+        with pytest.raises(NotImplementedError, match="another rank"):
+            store.get("theirs")

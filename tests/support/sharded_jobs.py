@@ -145,4 +145,5 @@ def peaks_of(name, width=1024, length=512):
 
 
 def join():
-    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=RANKS)
+    store = dist.HashStore() if hasattr(dist, "HashStore") else None  # the simulator needs none
+    dist.init_process_group("nccl", store=store, rank=0, world_size=RANKS)

@@ -17,6 +17,7 @@ from stridewise._torch import distributed as private
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.devices import is_cuda
 from stridewise.cuda.adapter.patches.making import Patch, around, instead, setting
+from stridewise.cuda.adapter.ranks.store import empty_store
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.guesses import Assumption
 from stridewise.cuda.world import World, environment_of
@@ -65,7 +66,7 @@ def _rendezvous(original: Any, url: str, rank: int = -1, world_size: int = -1, *
     numbers = [int(known.get(key) or -1) if value < 0 else value for key, value in given.items()]
     if min(numbers) < 0:  # torch's own error says what is missing
         return original(url, rank, world_size, **more)
-    return iter([(dist.HashStore(), *numbers)])  # type: ignore[attr-defined]
+    return iter([(empty_store(), *numbers)])
 
 
 def _new_group(
