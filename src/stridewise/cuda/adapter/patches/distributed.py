@@ -17,7 +17,6 @@ from stridewise._torch import distributed as private
 from stridewise.cuda.adapter import active
 from stridewise.cuda.adapter.devices import is_cuda
 from stridewise.cuda.adapter.patches.making import Patch, around, instead, setting
-from stridewise.cuda.adapter.ranks.store import empty_store
 from stridewise.cuda.adapter.refusals import refusal
 from stridewise.cuda.guesses import Assumption
 from stridewise.cuda.world import World, environment_of
@@ -66,6 +65,9 @@ def _rendezvous(original: Any, url: str, rank: int = -1, world_size: int = -1, *
     numbers = [int(known.get(key) or -1) if value < 0 else value for key, value in given.items()]
     if min(numbers) < 0:  # torch's own error says what is missing
         return original(url, rank, world_size, **more)
+    # Not at the top: a build of torch with no torch.distributed has no class to derive it from.
+    from stridewise.cuda.adapter.ranks.store import empty_store
+
     return iter([(empty_store(), *numbers)])
 
 
