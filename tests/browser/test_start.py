@@ -70,7 +70,7 @@ def test_the_page_that_is_asked_for_comes_first_and_shows_what_is_solved(started
 
 def test_the_screen_keeps_the_home_pages_address(started):
     _, start, address = started
-    start.until("Home:")
+    wait_until(lambda: "Home:" in start.text and start.text.endswith("\n"))
     assert re.search(rf"Home: +{re.escape(address)}\s", start.text)
 
 
