@@ -241,3 +241,23 @@ def test_simulate_reports_an_error_that_the_script_hides(project, capfd, body, c
 def test_the_parent_loads_no_torch():
     check = "import sys, stridewise.cli.fitting; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+WITH_GRAPHS = """
+import torch
+step = torch.compile(lambda x: x.exp().exp().sum(), mode="reduce-overhead")
+torch.compiler.cudagraph_mark_step_begin()
+step(torch.zeros({}, device="cuda"))
+"""
+
+
+def test_it_allows_for_compiled_code_and_shows_the_note_on_graphs(fit):
+    result = fit(WITH_GRAPHS.format(2**30), card=("--gpu", "rtx4060"))
+    assert result.answer.startswith("Cannot tell: compiled code may need less")
+    assert "CUDA graphs" in result.text
+
+
+@pytest.mark.slow
+def test_it_allows_for_the_pool_of_cuda_graphs(fit):
+    result = fit(WITH_GRAPHS.format(2**29), card=("--gpu", "rtx4060"))
+    assert result.answer.startswith("Cannot tell: CUDA graphs keep memory of their own")

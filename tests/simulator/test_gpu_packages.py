@@ -4,7 +4,6 @@ import importlib
 import importlib.metadata
 import importlib.util
 import json
-import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -398,28 +397,3 @@ def test_transformers_finds_flash_attn_once_a_model_asks_for_it(install):
         with pytest.raises(NotSimulatedError, match="flash_attention_3"):
             choose("flash_attention_3")
     assert choose("flash_attention_2") == ("flash_attention_2", False)
-
-
-def test_fit_allows_for_compiled_code_and_shows_the_note_on_graphs(tmp_path):
-    (script := tmp_path / "train.py").write_text(
-        "import torch\n"
-        "step = torch.compile(lambda x: x.exp().exp().sum(), mode='reduce-overhead')\n"
-        "step(torch.zeros(2**30, device='cuda'))\n"
-    )
-    command = [sys.executable, "-m", "stridewise", "fit", "--gpu", "rtx4060", script]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.stdout.startswith("Cannot tell: compiled code may need less")
-    assert "CUDA graphs" in " ".join(done.stdout.split())
-
-
-@pytest.mark.slow
-def test_fit_allows_for_the_pool_of_cuda_graphs(tmp_path):
-    (script := tmp_path / "train.py").write_text(
-        "import torch\n"
-        "step = torch.compile(lambda x: x.exp().exp().sum(), mode='reduce-overhead')\n"
-        "torch.compiler.cudagraph_mark_step_begin()\n"
-        "step(torch.zeros(2**29, device='cuda'))\n"
-    )
-    command = [sys.executable, "-m", "stridewise", "fit", "--gpu", "rtx4060", script]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.stdout.startswith("Cannot tell: CUDA graphs keep memory of their own")

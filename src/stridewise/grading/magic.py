@@ -14,7 +14,6 @@ from typing import Any
 from IPython.core.error import UsageError
 
 from stridewise._text import evidence
-from stridewise._text.evidence import as_prose
 from stridewise._text.words import plain
 from stridewise.course.catalogue import Exercise, load_course
 from stridewise.course.errors import CourseError
@@ -108,13 +107,13 @@ class Outcome:
         verdict = self.verdict
         status = verdict.status if verdict else "todo"
         headline = (verdict.headline or "solved.") if verdict else _NOT_STARTED
-        parts = [f"<p><b>{as_prose(f'{self.exercise.id}: {headline}')}</b></p>"]
+        parts = [f"<p><b>{evidence.as_prose(f'{self.exercise.id}: {headline}')}</b></p>"]
         if verdict:
             parts.append(evidence.as_html(verdict.explanation))
         if verdict and verdict.output.strip():
             parts.append(f"<p>Your code printed:</p><pre>{escape(plain(verdict.output))}</pre>")
         if self.note:
-            parts.append(f"<p>{as_prose(self.note)}</p>")
+            parts.append(f"<p>{evidence.as_prose(self.note)}</p>")
         if status in ("todo", "failed"):
             parts.append(self._hints())
         style = f"border-left: 4px solid {_COLOURS[status]}; padding-left: 1em"
@@ -125,7 +124,7 @@ class Outcome:
         hints = self.exercise.hints
         opened = (
             f'<details><summary style="cursor: pointer">Hint {number} of {len(hints)}</summary>'
-            f"<p>{as_prose(hint)}</p>"
+            f"<p>{evidence.as_prose(hint)}</p>"
             for number, hint in enumerate(hints, 1)
         )
         return "".join(opened) + "</details>" * len(hints)

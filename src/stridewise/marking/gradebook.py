@@ -63,9 +63,7 @@ class Gradebook:
             )
             rows.insert(next(later, len(rows)), row := [])
         row += [""] * (len(header) - len(row))
-        statuses = list(_statuses(dict(zip(header, row, strict=False)) | cells).values())
-        cells |= {name: str(statuses.count(name)) for name in (*_STATUSES, "error")}
-        cells["total"] = str(len(statuses))
+        cells |= _counts(dict(zip(header, row, strict=False)) | cells)
         for name, value in cells.items():
             if row[column := header.index(name)] not in ("", value) and self.backup is None:
                 self.backup = keep_copy(
@@ -112,21 +110,27 @@ def _statuses(row: dict[str, str]) -> dict[str, str]:
     }
 
 
+def _counts(row: dict[str, str]) -> dict[str, str]:
+    statuses = list(_statuses(row).values())
+    counts = {name: str(statuses.count(name)) for name in (*_STATUSES, "error")}
+    return {**counts, "total": str(len(statuses))}
+
+
 def _identity(name: str) -> str:
     """The same for `ada`, `./ada/` and the whole path."""
     return os.path.normcase(os.path.abspath(name.removeprefix("'")))  # noqa: PTH100
 
 
 def _row(it: Submission, assignment: Assignment) -> dict[str, str]:
-    first = [_as_text(it.name), *map(it.count, _STATUSES), len(it.marks), _as_text(it.problem)]
-    row = dict(zip(_COLUMNS, map(str, first), strict=True))
+    """In the order of the columns. The counts stay empty, as they include earlier runs."""
+    row = dict.fromkeys(_COLUMNS, "") | {_KEY: _as_text(it.name), "problem": _as_text(it.problem)}
     if assignment.has_points:
         row |= {"points": spelled(it.points), "max_points": spelled(assignment.total)}
     for mark in it.marks:
         row[mark.exercise.id] = mark.status
         if assignment.has_points and mark.exercise.lesson.has_capstones:
             row[f"{mark.exercise.id} points"] = spelled(mark.points)
-    return {**row, "error": str(it.count("error"))}
+    return {**row, "error": ""}
 
 
 def _as_text(cell: str) -> str:

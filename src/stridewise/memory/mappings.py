@@ -86,13 +86,14 @@ def _without_a_table(pieces: list[Piece], roots: dict[int, Root]) -> Iterator[Do
             by_block[root.block].append(position)
     for block, positions in by_block.items():
         sources = {roots[position].source for position in positions}
-        apart = (
-            at for other, each in by_block.items() if not _overlap(block, other) for at in each
-        )
-        if Source.MAPPING not in sources:  # what another library has lent may be a mapping too
-            is_lent = Source.UNKNOWN in sources
-            apart = (at for at in apart if is_lent and roots[at].source is Source.UNKNOWN)
-        if others := list(apart):
+        if Source.MAPPING in sources:
+            suspects = set(Source)
+        elif Source.UNKNOWN in sources:  # what another library has lent may be a mapping too
+            suspects = {Source.UNKNOWN}
+        else:
+            continue
+        apart = (each for other, each in by_block.items() if not _overlap(block, other))
+        if others := [at for each in apart for at in each if roots[at].source in suspects]:
             yield Doubt(positions, others, _NOT_TOLD)
 
 

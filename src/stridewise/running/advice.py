@@ -13,7 +13,7 @@ from stridewise.running.remedies import Remedy
 from stridewise.running.request import Request
 from stridewise.running.runs import Runs
 from stridewise.running.verdict import Verdict, judge, margin
-from stridewise.trace.usage import Kind, Phase
+from stridewise.trace.usage import Kind, Phase, most_of
 
 Remedies = frozenset[Remedy]
 
@@ -85,9 +85,7 @@ def _is_worth_a_run(remedy: Remedy, base: Verdict) -> bool:
         return False
     if not (kinds := _LAST_RESORTS.get(remedy)):
         return True
-    samples = _findings(base).samples
-    most = max(sum(sample.by_kind[kind] for kind in kinds) for sample in samples)
-    return most >= _NOTABLE_SHARE * base.peak
+    return most_of(kinds, _findings(base).samples) >= _NOTABLE_SHARE * base.peak
 
 
 def _findings(verdict: Verdict) -> Findings:

@@ -6,6 +6,7 @@ does not depend on the length of the run.
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import accumulate
@@ -105,6 +106,11 @@ class Moment(NamedTuple):
     phase: Phase = Phase.NONE
     site: Site = Site()
     steps_done: tuple[int, ...] = ()  # by each way of counting steps
+
+
+def most_of(kinds: Collection[Kind], samples: Iterable[Sample]) -> int:
+    """The most bytes that these kinds had together."""
+    return max(sum(sample.by_kind[kind] for kind in kinds) for sample in samples)
 
 
 class Usage:

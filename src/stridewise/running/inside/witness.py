@@ -23,7 +23,7 @@ from stridewise.running.inside.pacing import Pacer
 from stridewise.running.report import Cause, Doubt, Need, Shortage
 from stridewise.running.request import HAS_READ_A_VALUE
 from stridewise.trace.demand import Demand
-from stridewise.trace.usage import Kind
+from stridewise.trace.usage import Kind, most_of
 
 _CEILING = 2**43  # a script that asks for more and more must run out in the end
 _MOST_SHORTAGES = 100
@@ -77,8 +77,7 @@ class Witness:
             if guess is Guess.RECURRENT:  # cuDNN also packs the weights, and takes a workspace
                 yield Doubt(Cause.RECURRENT, line, found.peak_bytes, may_be_less=True), peak
             elif guess is Guess.GRAPHS:
-                kinds = (Kind.ACTIVATIONS, Kind.TEMPORARIES)
-                pool = max(sum(sample.by_kind[kind] for kind in kinds) for sample in found.samples)
+                pool = most_of((Kind.ACTIVATIONS, Kind.TEMPORARIES), found.samples)
                 yield Doubt(Cause.GRAPHS, line, pool), peak
             elif guess is Guess.REFUSED:
                 yield Doubt(Cause.SKIPPED, line), found.peak_bytes
